@@ -8,8 +8,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from benchmarks.datasets import MORE, PAPER, folds, load
 from benchmarks.harness import show, table
-from fedxai_core.learners import tsk
-from fedxai_core.learners.base import Context, run_local
+from fedxai_core.learning.base import Context, run_local
+from fedxai_core.learning.methods import tsk
 from fedxai_core.spec import JobSpec, RuleOptions
 
 REQUIRED = {

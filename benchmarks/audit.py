@@ -7,13 +7,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from fedxai_core.sample import sample_schema
 from fedxai_core.spec import JobSpec
-from fedxai_security.audit.bundle import read_bundle
-from fedxai_security.identity import check_signature
-from fedxai_services.local import LocalFederation
+from fedxai_core.tables.sample import sample_schema
+from fedxai_security.audit.verify.bundle import read_bundle
+from fedxai_security.identity.roster import check_signature
 from fedxai_services.report.evidence import leave_evidence
-from fedxai_services.simulation import sample_data
+from fedxai_services.simulation.local import LocalFederation
+from fedxai_services.simulation.sites import sample_data
 
 
 def _evidence(folder: Path, clients: int, jobs: int) -> Path:

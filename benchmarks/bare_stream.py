@@ -14,9 +14,9 @@ import grpc
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_proto.v1 import fedxai_pb2_grpc as stubs
 from fedxai_services.config import AggregatorConfig, ClientConfig, load
-from fedxai_services.local import LocalFederation
-from fedxai_services.transport import dial, options
-from fedxai_services.trust import Trust
+from fedxai_services.network.transport import dial, options
+from fedxai_services.network.trust import Trust
+from fedxai_services.simulation.local import LocalFederation
 
 
 async def fan_out(federation: LocalFederation, rounds: int) -> float:

@@ -10,11 +10,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from benchmarks.harness import duration, show, table, timed
-from fedxai_core.learners.base import Context, run_local
-from fedxai_core.learners.job import learn
-from fedxai_core.model import encode_model, load_model
-from fedxai_core.sample import sample_csv, sample_schema, sample_table
+from fedxai_core.learning.base import Context, run_local
+from fedxai_core.learning.job import learn
+from fedxai_core.model.file import encode_model, load_model
 from fedxai_core.spec import JobSpec
+from fedxai_core.tables.sample import sample_csv, sample_schema, sample_table
 
 FEDXAI = [sys.executable, "-m", "fedxai_services"]
 SMALL = 100

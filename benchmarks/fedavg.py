@@ -16,11 +16,12 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.datasets import folds, load
 from benchmarks.harness import show, table
 from fedxai_core.codec import Floats
-from fedxai_core.learners.base import Context, run_local
-from fedxai_core.learners.job import learn
+from fedxai_core.learning.base import Context, run_local
+from fedxai_core.learning.job import learn
+from fedxai_core.model.file import Method
 from fedxai_core.schema import Rows, Schema
-from fedxai_core.spec import JobSpec, Method, NetworkOptions
-from fedxai_security.rehearsal import rehearse
+from fedxai_core.spec import JobSpec, NetworkOptions
+from fedxai_security.audit.rehearsal import rehearse
 
 Predict = Callable[[Floats], Floats]
 

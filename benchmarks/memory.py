@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 from benchmarks.harness import show, table
 from benchmarks.soak import records, sample_clients
 from fedxai_core import limits
-from fedxai_core.model import decode_model
-from fedxai_core.network import layer_shapes, weight_count
-from fedxai_core.sample import sample_schema
+from fedxai_core.model.file import decode_model
+from fedxai_core.model.network import layer_shapes, weight_count
 from fedxai_core.spec import JobSpec, NetworkOptions
-from fedxai_security.log import Released
-from fedxai_services.local import LocalFederation
+from fedxai_core.tables.sample import sample_schema
+from fedxai_security.audit.log import Released
+from fedxai_services.simulation.local import LocalFederation
 
 # A vector is one double for each value of the sum, as weights are held and sent to clients.
 VECTOR = 8 * limits.VALUES

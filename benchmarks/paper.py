@@ -19,8 +19,8 @@ from sklearn.model_selection import KFold
 from benchmarks.datasets import PAPER, load
 from benchmarks.harness import HERE, peer_python, table
 from fedxai_core.codec import Floats, Ints
-from fedxai_core.learners.base import Context, run_local
-from fedxai_core.learners.job import learn
+from fedxai_core.learning.base import Context, run_local
+from fedxai_core.learning.job import learn
 from fedxai_core.schema import Rows, Schema
 from fedxai_core.spec import JobSpec, RuleOptions
 

@@ -18,7 +18,7 @@ from benchmarks.harness import HERE, peer_python, show, table
 from fedxai_core.errors import FedxaiError
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec, RuleOptions
-from fedxai_security.rehearsal import rehearse
+from fedxai_security.audit.rehearsal import rehearse
 
 EPSILONS = (0.3, 1, 3, 10)
 REQUIRED = {

@@ -16,15 +16,15 @@ from benchmarks import bare_stream, datasets
 from benchmarks.harness import duration, show, table
 from benchmarks.privacy import dp_ebm
 from fedxai_core.errors import FedxaiError
-from fedxai_core.learners.base import Ask, Learner
+from fedxai_core.learning.base import Ask, Learner
 from fedxai_core.queries.count import Count
-from fedxai_core.sample import sample_schema
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables import draft_schema, read_table
-from fedxai_services import simulation
+from fedxai_core.tables.sample import sample_schema
 from fedxai_services.aggregator.service import Aggregator
 from fedxai_services.config import AggregatorConfig, load
-from fedxai_services.local import LocalFederation, free_address
+from fedxai_services.simulation import sites
+from fedxai_services.simulation.local import LocalFederation, free_address
 
 POLICY = {"allowExact": True, "epsilon": 100}
 ROUND_TRIP = 0.05
@@ -36,9 +36,9 @@ def _federation(
 ) -> Iterator[LocalFederation]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        data = simulation.sample_data(clients)
+        data = sites.sample_data(clients)
         if file is not None:
-            data = simulation.table_data([read_table(file)], [file], clients, None, folder)
+            data = sites.table_data([read_table(file)], [file], clients, None, folder)
         members = {
             name: {"data": part, "policy": POLICY, **settings} for name, part in data.items()
         }
@@ -65,7 +65,7 @@ async def _small_rounds(federation: LocalFederation, rounds: int) -> tuple[float
         raise FedxaiError("enough rounds")
 
     aggregator = Aggregator(load(federation.config("aggregator"), AggregatorConfig))
-    with patch("fedxai_core.learners.job.learn", counting):
+    with patch("fedxai_core.learning.job.learn", counting):
         serving = asyncio.create_task(aggregator.run())
         for first in range(min(len(federation.clients), 5)):
             federation.start(*federation.clients[first::5])

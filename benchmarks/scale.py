@@ -13,7 +13,7 @@ from benchmarks.harness import duration, show, table
 from benchmarks.rounds import POLICY, job_time
 from fedxai_core.schema import Column, Schema
 from fedxai_core.spec import JobSpec
-from fedxai_services.local import LocalFederation
+from fedxai_services.simulation.local import LocalFederation
 
 INPUTS = 20
 SCHEMA = Schema(Column("y"), tuple(Column(f"x{number}") for number in range(INPUTS)))

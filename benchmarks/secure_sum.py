@@ -12,13 +12,14 @@ from benchmarks.harness import HERE, duration, peer_python, show, table, timed
 from fedxai_core.codec import digest, pack, unpack
 from fedxai_core.queries.base import Block, SgdQuery
 from fedxai_proto.v1 import fedxai_pb2 as pb
-from fedxai_security import identity, pki
-from fedxai_security.fixed_point import Layout
-from fedxai_security.identity import Credentials, Identity, Roster
-from fedxai_security.masks import mask
-from fedxai_security.views import Cohort, KeyRing, View
+from fedxai_security.identity import pki
+from fedxai_security.identity.roster import Credentials, Identity, Roster, _issued, load_certificate
+from fedxai_security.secure_sum.fixed_point import Layout
+from fedxai_security.secure_sum.keys import Cohort, KeyRing
+from fedxai_security.secure_sum.masks import mask
+from fedxai_security.secure_sum.views import View
 from fedxai_services.aggregator.tally import Tally
-from fedxai_services.transport import chunks
+from fedxai_services.network.transport import chunks
 
 
 class Vector(SgdQuery, frozen=True):
@@ -39,8 +40,8 @@ def _key_set_up(clients: int) -> Callable[[], list[Cohort]]:
         keys = pack([ring.announce(own, now) for ring, own in zip(rings, members, strict=True)])
         for ring in rings:
             # Clients in processes of their own would not share these.
-            identity.load_certificate.cache_clear()
-            identity._issued.cache_clear()
+            load_certificate.cache_clear()
+            _issued.cache_clear()
             cohorts.append(ring.agree(keys, roster, now))
         return cohorts
 

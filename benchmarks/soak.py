@@ -14,14 +14,14 @@ import psutil
 
 from benchmarks.harness import duration, show, table
 from fedxai_core.codec import digest, unpack
-from fedxai_core.model import decode_model
-from fedxai_core.sample import sample_schema, sample_table
+from fedxai_core.model.file import decode_model
 from fedxai_core.spec import JobSpec
-from fedxai_security.ledger import read_ledger
-from fedxai_security.log import Record, Released, read_record
-from fedxai_security.views import View
-from fedxai_services.aggregator.store import FILE
-from fedxai_services.local import LocalFederation, Settings
+from fedxai_core.tables.sample import sample_schema, sample_table
+from fedxai_security.audit.log import Record, Released, read_record
+from fedxai_security.ledger.ledger import read_ledger
+from fedxai_security.secure_sum.views import View
+from fedxai_services.simulation.local import LocalFederation, Settings
+from fedxai_services.storage.store import FILE
 
 JOBS, SECONDS, SITES = 200, 3600, 3
 SPECS = (JobSpec(sample_schema(), exact=True), JobSpec(sample_schema()))

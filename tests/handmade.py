@@ -5,10 +5,10 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 
-from fedxai_core.features import Features
-from fedxai_core.model import Model
-from fedxai_core.network import Network, layer_shapes, weight_count
-from fedxai_core.rules import Condition, Partition, Rule, RuleBase
+from fedxai_core.model.features import Features
+from fedxai_core.model.file import Model
+from fedxai_core.model.network import Network, layer_shapes, weight_count
+from fedxai_core.model.rules import Condition, Partition, Rule, RuleBase
 from fedxai_core.schema import Column, Schema
 
 

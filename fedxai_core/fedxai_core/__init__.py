@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedxai_core.model import load_model
-    from fedxai_core.regressor import TSKRegressor
+    from fedxai_core.estimators import TSKRegressor
+    from fedxai_core.model.file import load_model
 
 __all__ = ["TSKRegressor", "load_model"]
 
 # scikit-learn takes a second to import, and most commands never need it.
-_HOMES = {"TSKRegressor": "regressor", "load_model": "model"}
+_HOMES = {"TSKRegressor": "estimators", "load_model": "model.file"}
 
 
 def __getattr__(name: str) -> Any:

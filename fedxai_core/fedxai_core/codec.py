@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fedxai_core.errors import FedxaiError
+from fedxai_core.errors import FedxaiError, require
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -28,11 +28,6 @@ _LONGEST_LIST = 2**16
 
 class Value(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
     """The base of all that is sent, signed or stored. `__post_init__` holds its checks."""
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise FedxaiError(message)
 
 
 def digest(data: bytes | memoryview) -> bytes:

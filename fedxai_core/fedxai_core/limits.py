@@ -16,6 +16,8 @@ CHUNK_BYTES = 2**20
 MESSAGE_BYTES = 4 * 2**20
 QUEUED_JOBS = 64
 ROUNDS = 10_000
+# The fewest persons behind any figure in an exact model.
+ROW_FLOOR = 10
 
 
 def check(count: int, limit: int, what: str) -> None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.codec import Bools, Floats, Value, require
+from fedxai_core.codec import Bools, Floats, Value
+from fedxai_core.errors import require
 
 
 def fold(name: str) -> str:

@@ -3,17 +3,17 @@
 from typing import Literal
 
 from fedxai_core import limits
-from fedxai_core.codec import Value, require
-from fedxai_core.network import layer_shapes
+from fedxai_core.codec import Value
+from fedxai_core.errors import require
+from fedxai_core.limits import ROW_FLOOR
+from fedxai_core.model.file import Method
+from fedxai_core.model.network import layer_shapes
+from fedxai_core.model.rules import Inference
 from fedxai_core.schema import Schema
 
 DEFAULT_EPSILON = 3.0
 DEFAULT_DELTA = 1e-6
 DEFAULT_HOLDOUT = 0.1
-ROW_FLOOR = 10
-
-Method = Literal["tsk", "merge", "fedavg"]
-Inference = Literal["strongest", "average"]
 
 
 class RuleOptions(Value, frozen=True):

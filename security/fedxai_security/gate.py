@@ -22,15 +22,17 @@ from fedxai_core.errors import FedxaiError
 from fedxai_core.queries.base import Query, RowQuery, SgdQuery
 from fedxai_core.queries.registry import decode_query
 from fedxai_core.schema import Rows, Schema
-from fedxai_security import dpsgd, noise
-from fedxai_security.accounting import Cost
-from fedxai_security.fixed_point import Layout
-from fedxai_security.identity import Roster
-from fedxai_security.ledger import Account, Charge, Ledger
-from fedxai_security.masks import Words, mask
+from fedxai_security.identity.roster import Roster
+from fedxai_security.ledger.entries import Account, Charge
+from fedxai_security.ledger.ledger import Ledger
 from fedxai_security.policy import Policy, Reason, Refusal, insist
-from fedxai_security.snapshot import Persons, Snapshot, take_snapshot
-from fedxai_security.views import Cohort, KeyRing, Terms, View
+from fedxai_security.privacy import neural, noise
+from fedxai_security.privacy.accounting import Cost
+from fedxai_security.privacy.job_rows import Persons, Snapshot, select_rows
+from fedxai_security.secure_sum.fixed_point import Layout
+from fedxai_security.secure_sum.keys import Cohort, KeyRing
+from fedxai_security.secure_sum.masks import Words, mask
+from fedxai_security.secure_sum.views import Terms, View
 
 
 class Source(Protocol):
@@ -107,7 +109,7 @@ class Gate:
             self._policy.admit(terms, self._roster())
         if terms.spec.method == "fedavg":
             with _refusing("extra"):
-                dpsgd.require_torch()
+                neural.require_torch()
         if is_new:
             with _refusing("schema"):
                 self._source.check(terms.spec.schema)
@@ -131,7 +133,7 @@ class Gate:
         if not terms.spec.exact:
             most = min(terms.rows_per_unit, self._policy.max_rows_per_person or 1)
         rows, persons = self._source.read(terms.spec.schema)
-        snapshot = take_snapshot(rows, persons, most, terms.spec.holdout, secret)
+        snapshot = select_rows(rows, persons, most, terms.spec.holdout, secret)
         if not terms.spec.exact:
             return _Job(terms, account.terms, snapshot)
         fingerprint = snapshot.fingerprint()
@@ -212,7 +214,7 @@ class Gate:
         with _refusing("ledger"):
             cost = Cost(sgd=replace(sgd, steps=query.steps))
             self._ledger.charge(job.digest, Charge(query.kind, name, cost))
-        update = zip(dpsgd.train(query, rows, sgd), query.blocks(), strict=True)
+        update = zip(neural.train(query, rows, sgd), query.blocks(), strict=True)
         return [np.clip(np.nan_to_num(part), -block.bound, block.bound) for part, block in update]
 
     def answer(self, data: bytes) -> Words:

@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from fedxai_core.codec import Value, require
-from fedxai_core.errors import FedxaiError
-from fedxai_core.spec import DEFAULT_DELTA, ROW_FLOOR
-from fedxai_security.identity import Roster
-from fedxai_security.views import Terms, default_colluders
+from fedxai_core.codec import Value
+from fedxai_core.errors import FedxaiError, require
+from fedxai_core.limits import ROW_FLOOR
+from fedxai_core.spec import DEFAULT_DELTA
+from fedxai_security.identity.roster import Roster
+from fedxai_security.secure_sum.views import Terms, default_colluders
 
 Reason = Literal["policy", "budget", "schema", "roster", "view", "query", "ledger", "data", "extra"]
 

@@ -6,15 +6,15 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fedxai_core.codec import require
-from fedxai_core.errors import FedxaiError
-from fedxai_security import ledger
-from fedxai_security.database import InUse, snapshot, stage
-from fedxai_security.identity import Signed, identity_of, load_certificate
-from fedxai_services.aggregator import store
+from fedxai_core.errors import FedxaiError, require
+from fedxai_security.durable.database import InUse, consistent_copy, stage
+from fedxai_security.identity.roster import Signed, identity_of, load_certificate
+from fedxai_security.ledger import ledger
+from fedxai_security.ledger.entries import read_entry
 from fedxai_services.client.service import anchor_of, open_ledger
 from fedxai_services.config import AggregatorConfig, ClientConfig, convert, read_yaml
-from fedxai_services.trust import Trust
+from fedxai_services.network.trust import Trust
+from fedxai_services.storage import store
 
 _RESTORED = "the aggregator was restored from a backup; submit the job again under a new name"
 _RESTART = "The service is running. Restart it now: the backup takes effect when it next starts."
@@ -30,7 +30,9 @@ def _config(path: Path) -> AggregatorConfig | ClientConfig:
 def take(path: Path) -> bytes:
     """The database of the party that this file configures, which may be running."""
     config = _config(path)
-    return snapshot(config.state / (ledger if isinstance(config, ClientConfig) else store).FILE)
+    return consistent_copy(
+        config.state / (ledger if isinstance(config, ClientConfig) else store).FILE
+    )
 
 
 def restore(path: Path, data: bytes) -> list[str]:
@@ -60,7 +62,7 @@ def _unpacked(data: bytes, target: Path, table: str) -> Iterator[Path]:
         except sqlite3.Error as error:
             raise FedxaiError(f"this is not a whole backup of {target.name} ({error})") from None
         yield copy.parent
-        stage(target, snapshot(copy))
+        stage(target, consistent_copy(copy))
 
 
 def _check_owner(signed: Signed, trust: Trust) -> None:
@@ -91,7 +93,7 @@ def _restore_ledger(config: ClientConfig, data: bytes, notes: list[str]) -> None
         head = ledger.read_ledger(folder)[-1]
         _check_owner(head.signed, trust)
         if anchored:
-            same = ledger.read_entry(anchored).link.chain == head.link.chain
+            same = read_entry(anchored).link.chain == head.link.chain
             require(same, "the backup is of another ledger than the one that the anchor records")
         else:
             notes.append("The anchor has gone too, so charges since the backup are not counted.")

@@ -6,10 +6,10 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import yaml
 
-from fedxai_core.codec import Value, require
-from fedxai_core.errors import FedxaiError
+from fedxai_core.codec import Value
+from fedxai_core.errors import FedxaiError, require
 from fedxai_core.tables import ReadOptions
-from fedxai_security.identity import Role
+from fedxai_security.identity.roster import Role
 from fedxai_security.policy import Policy
 
 T = TypeVar("T")

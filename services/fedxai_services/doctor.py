@@ -12,18 +12,18 @@ from typing import Literal, NamedTuple
 import grpc
 from cryptography import x509
 
-from fedxai_core.codec import from_json, require
-from fedxai_core.errors import FedxaiError
+from fedxai_core.codec import from_json
+from fedxai_core.errors import FedxaiError, require
+from fedxai_core.formats import plural
 from fedxai_core.schema import Schema
-from fedxai_core.text import plural
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_proto.v1.fedxai_pb2_grpc import FederationStub
-from fedxai_security.identity import ROLES, load_certificate
+from fedxai_security.identity.roster import ROLES, load_certificate
 from fedxai_services.client.source import TableSource
 from fedxai_services.config import CallerConfig, ClientConfig, convert, load, read_yaml
-from fedxai_services.transport import dial
-from fedxai_services.trust import Trust
+from fedxai_services.network.transport import dial
+from fedxai_services.network.trust import Trust
 
 _WAIT_SECONDS = 10
 _SOON_DAYS = 14

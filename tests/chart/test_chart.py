@@ -9,10 +9,10 @@ import yaml
 
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables import ReadOptions
-from fedxai_security import pki
+from fedxai_security.identity import pki
 from fedxai_security.policy import Policy
 from fedxai_services.config import AggregatorConfig, CallerConfig, ClientConfig, convert
-from fedxai_services.trust import load_roster
+from fedxai_services.network.trust import load_roster
 
 CHART = Path(__file__).parents[2] / "charts/fedxai"
 CA = pki.new_ca()

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from fedxai_core.model import decode_model
+from fedxai_core.model.file import decode_model
 from tests.cluster.releases import IMAGE, SECONDS, run
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1800)]

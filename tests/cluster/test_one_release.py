@@ -9,9 +9,9 @@ import kubernetes
 import pytest
 from cryptography import x509
 
-from fedxai_core.model import decode_model
-from fedxai_security import pki
-from fedxai_security.identity import Identity
+from fedxai_core.model.file import decode_model
+from fedxai_security.identity import pki
+from fedxai_security.identity.roster import Identity
 from fedxai_services.kube.anchor import ConfigMapAnchor
 from fedxai_services.kube.api import ApiError, Namespace
 from tests.cluster.releases import SECONDS, eventually

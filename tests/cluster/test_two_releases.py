@@ -2,9 +2,9 @@
 
 import pytest
 
-from fedxai_core.sample import sample_csv
-from fedxai_security import pki
-from fedxai_security.identity import Identity
+from fedxai_core.tables.sample import sample_csv
+from fedxai_security.identity import pki
+from fedxai_security.identity.roster import Identity
 from tests.cluster.releases import SECONDS, eventually
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1800)]

@@ -126,7 +126,7 @@ def upgrade():
     """As a release would whose learner asks something else in the third round."""
     from dataclasses import replace
 
-    from fedxai_core.learners import job
+    from fedxai_core.learning import job
     from fedxai_core.queries.count import Count
 
     learn = job.learn

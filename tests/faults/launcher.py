@@ -19,7 +19,7 @@ from tests.faults import injections
 SERVICES = (
     "fedxai_services.aggregator.service",
     "fedxai_services.client.service",
-    "fedxai_core.learners.tsk",
+    "fedxai_core.learning.methods.tsk",
     "opendp.measurements",
     "pandas",
 )

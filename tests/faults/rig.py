@@ -16,12 +16,12 @@ import yaml
 from benchmarks.soak import uncharged_answers
 from fedxai_core.codec import digest, unpack
 from fedxai_core.errors import FedxaiError
-from fedxai_core.model import decode_model
-from fedxai_security.audit.verify import verify
-from fedxai_security.ledger import read_ledger
-from fedxai_security.views import View
-from fedxai_services.local import LocalFederation
-from fedxai_services.trust import load_roster
+from fedxai_core.model.file import decode_model
+from fedxai_security.audit.verify.verify import verify
+from fedxai_security.ledger.ledger import read_ledger
+from fedxai_security.secure_sum.views import View
+from fedxai_services.network.trust import load_roster
+from fedxai_services.simulation.local import LocalFederation
 from tests.security.harness import some_rows
 from tests.services.federations import eventually
 

@@ -12,14 +12,14 @@ from benchmarks import memory, soak
 from fedxai_core import limits
 from fedxai_core.codec import from_json, to_json
 from fedxai_core.errors import FedxaiError
-from fedxai_core.features import Features
-from fedxai_core.model import decode_model
-from fedxai_core.network import Network
+from fedxai_core.model.features import Features
+from fedxai_core.model.file import decode_model
+from fedxai_core.model.network import Network
 from fedxai_core.queries.train import Train
 from fedxai_core.spec import JobSpec, NetworkOptions
-from fedxai_security.fixed_point import Layout
-from fedxai_security.log import Released
-from fedxai_services.local import free_address
+from fedxai_security.audit.log import Released
+from fedxai_security.secure_sum.fixed_point import Layout
+from fedxai_services.simulation.local import free_address
 from tests.faults.rig import SECONDS, Launcher, Rig, error_of
 from tests.security.harness import SCHEMA, Group, some_rows
 from tests.services.federations import eventually
@@ -35,7 +35,7 @@ TRAIN = "fedxai_core.queries.train:Train.total"
 
 @pytest.fixture(scope="module")
 def launcher():
-    with closing(Launcher("fedxai_security.ghost", "torch._dynamo")) as launcher:
+    with closing(Launcher("fedxai_security.privacy.dpsgd", "torch._dynamo")) as launcher:
         yield launcher
 
 
@@ -52,7 +52,7 @@ def training_rounds(rig, job):
 
 @pytest.mark.parametrize("learning_rate", [0.1, 0.0])
 def test_a_masked_round_is_the_plain_weighted_mean(tmp_path, learning_rate):
-    from fedxai_core.replica import plain_sgd
+    from fedxai_core.queries.replica import plain_sgd
 
     sizes = [40, 900, 0, 3000]
     parts = [some_rows(size, size) for size in sizes]
@@ -75,7 +75,7 @@ def test_an_update_out_of_range_fails_the_job_by_name(rig):
 def test_a_network_has_no_state_that_the_sum_leaves_out():
     import torch
 
-    from fedxai_core.replica import Replica
+    from fedxai_core.queries.replica import Replica
 
     query = train_query(0.1, 100)
     state = Replica(query, torch.float32).module.state_dict()

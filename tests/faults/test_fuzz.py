@@ -20,19 +20,19 @@ from msgspec.structs import replace
 
 from fedxai_core.codec import from_json, pack, to_json, unpack
 from fedxai_core.errors import FedxaiError
-from fedxai_core.learners.base import Ask, Context, Sums, drive
-from fedxai_core.learners.job import learn
-from fedxai_core.model import decode_model, encode_model
+from fedxai_core.learning.base import Ask, Context, Sums, drive
+from fedxai_core.learning.job import learn
+from fedxai_core.model.file import decode_model, encode_model
 from fedxai_core.queries.base import SgdQuery
 from fedxai_core.queries.count import Count
 from fedxai_core.queries.lots import LotSizes
 from fedxai_core.queries.registry import QUERIES, decode_query
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec, NetworkOptions, RuleOptions
-from fedxai_security.identity import Signed
-from fedxai_security.ledger import read_entry
+from fedxai_security.identity.roster import Signed
+from fedxai_security.ledger.entries import read_entry
 from fedxai_security.policy import Policy, Refusal
-from fedxai_security.views import Terms, View
+from fedxai_security.secure_sum.views import Terms, View
 from tests.security.harness import Group, some_rows
 
 CASES = 150

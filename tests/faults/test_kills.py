@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from benchmarks import soak
 from fedxai_core.codec import digest, unpack
-from fedxai_core.model import decode_model
-from fedxai_security.log import Released
-from fedxai_security.views import View
+from fedxai_core.model.file import decode_model
+from fedxai_security.audit.log import Released
+from fedxai_security.secure_sum.views import View
 from tests.faults.rig import ANSWER, PREPARE, RELEASE, SECONDS, Rig, error_of
 from tests.security import harness
 from tests.services.federations import eventually

@@ -5,9 +5,9 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from fedxai_core.model import decode_model
-from fedxai_security import pki
-from fedxai_security.database import write_durably
+from fedxai_core.model.file import decode_model
+from fedxai_security.durable.files import write_durably
+from fedxai_security.identity import pki
 from tests.faults.rig import PREPARE, SECONDS, write_rows
 from tests.security.harness import EXACT, PRIVATE, some_rows
 from tests.services.federations import eventually

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from fedxai_core.model import decode_model
+from fedxai_core.model.file import decode_model
 from tests.faults.proxy import Proxy
 from tests.faults.rig import ANSWER, PREPARE, SECONDS
 from tests.security.harness import EXACT, PRIVATE

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedxai_core.errors import FedxaiError
-from fedxai_core.model import decode_model
+from fedxai_core.model.file import decode_model
 from fedxai_services.cli.main import app
 from tests.faults.rig import RELEASE, SECONDS
 from tests.security.harness import EXACT, PRIVATE

@@ -13,14 +13,14 @@ import pytest
 
 from fedxai_core import load_model
 from fedxai_core.errors import FedxaiError
-from fedxai_security import pki
-from fedxai_security.anchor import FileAnchor
-from fedxai_security.audit.verify import verify
-from fedxai_security.ledger import Ledger, read_ledger
-from fedxai_security.log import read_record
+from fedxai_security.audit.log import read_record
+from fedxai_security.audit.verify.verify import verify
+from fedxai_security.identity import pki
+from fedxai_security.ledger.anchor import FileAnchor
+from fedxai_security.ledger.ledger import Ledger, read_ledger
 from fedxai_security.policy import Policy
-from fedxai_services.aggregator.store import Store
-from fedxai_services.trust import load_roster
+from fedxai_services.network.trust import load_roster
+from fedxai_services.storage.store import Store
 from tests.security.harness import credentials
 
 

@@ -9,22 +9,22 @@ from cryptography import x509
 from msgspec.structs import replace
 
 from fedxai_core.codec import digest, pack
-from fedxai_core.features import Features, Frame
-from fedxai_core.learners.base import Ask, Checkpoint, drive
-from fedxai_core.learners.job import learn
+from fedxai_core.learning.base import Ask, Checkpoint, drive
+from fedxai_core.learning.job import learn
+from fedxai_core.model.features import Features, Frame
 from fedxai_core.queries.columns import Moments
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec
-from fedxai_security import pki
-from fedxai_security.accounting import cost_of
-from fedxai_security.anchor import FileAnchor
-from fedxai_security.fixed_point import Layout
 from fedxai_security.gate import Gate
-from fedxai_security.identity import Credentials, Identity, Roster
-from fedxai_security.ledger import Ledger
+from fedxai_security.identity import pki
+from fedxai_security.identity.roster import Credentials, Identity, Roster
+from fedxai_security.ledger.anchor import FileAnchor
+from fedxai_security.ledger.ledger import Ledger
 from fedxai_security.policy import Policy
-from fedxai_security.schedule import Schedule
-from fedxai_security.views import Terms, View, default_colluders
+from fedxai_security.privacy.accounting import cost_of
+from fedxai_security.secure_sum.fixed_point import Layout
+from fedxai_security.secure_sum.schedule import Schedule
+from fedxai_security.secure_sum.views import Terms, View, default_colluders
 
 SCHEMA = Schema(Column("y"), (Column("a"), Column("b")))
 PRIVATE = JobSpec(SCHEMA, holdout=0)

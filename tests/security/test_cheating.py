@@ -10,11 +10,11 @@ from fedxai_core.codec import digest, pack, unpack
 from fedxai_core.errors import FedxaiError
 from fedxai_core.queries.batch import Batch
 from fedxai_core.queries.count import Count
-from fedxai_security import pki
-from fedxai_security.accounting import Cost, Sgd
-from fedxai_security.identity import Roster
+from fedxai_security.identity import pki
+from fedxai_security.identity.roster import Roster
 from fedxai_security.policy import Policy, Refusal
-from fedxai_security.views import KEY_SECONDS, MaskKey
+from fedxai_security.privacy.accounting import Cost, Sgd
+from fedxai_security.secure_sum.keys import KEY_SECONDS, MaskKey
 from tests.security.harness import EXACT, PRIVATE, credentials, exact_only
 
 SIGMA = 2.0**34

@@ -8,17 +8,17 @@ from msgspec.structs import replace
 
 from fedxai_core.codec import Array, pack, unpack
 from fedxai_core.errors import FedxaiError
-from fedxai_core.features import Frame
-from fedxai_core.queries.cells import CellGrams
+from fedxai_core.model.features import Frame
+from fedxai_core.model.rules import Condition, Partition, Premises
 from fedxai_core.queries.clusters import Clusters
 from fedxai_core.queries.columns import Axis
 from fedxai_core.queries.consequents import Basis, LeaveOneOut
-from fedxai_core.queries.errors import Errors, ErrorSizes
 from fedxai_core.queries.local_rules import LocalRules
-from fedxai_core.rules import Condition, Partition, Premises
-from fedxai_security.accounting import Cost, Sgd
-from fedxai_security.chain import Link
-from fedxai_security.views import Terms, View
+from fedxai_core.queries.residuals import Errors, ErrorSizes
+from fedxai_core.queries.splits import CellGrams
+from fedxai_security.identity.chain import Link
+from fedxai_security.privacy.accounting import Cost, Sgd
+from fedxai_security.secure_sum.views import Terms, View
 from tests.handmade import ward_model
 from tests.security.harness import EXACT
 

@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import pandas as pd
 
-from fedxai_core.model import decode_model
+from fedxai_core.model.file import decode_model
 from fedxai_services.aggregator.service import Aggregator
 from fedxai_services.client.service import Client
 from fedxai_services.config import AggregatorConfig, ClientConfig, load
-from fedxai_services.local import LocalFederation
+from fedxai_services.simulation.local import LocalFederation
 
 
 def federation_of(folder, parts, policy=None, **aggregator):

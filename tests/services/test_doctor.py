@@ -8,14 +8,14 @@ import yaml
 from typer.testing import CliRunner
 
 from fedxai_core.codec import to_json
-from fedxai_core.sample import sample_schema
 from fedxai_core.schema import Column, Schema
 from fedxai_core.spec import JobSpec
-from fedxai_security import pki
-from fedxai_security.identity import Identity
+from fedxai_core.tables.sample import sample_schema
+from fedxai_security.identity import pki
+from fedxai_security.identity.roster import Identity
 from fedxai_services import doctor
 from fedxai_services.cli.main import app
-from fedxai_services.local import FEDERATION, LocalFederation
+from fedxai_services.simulation.local import FEDERATION, LocalFederation
 from tests.services.federations import aggregator_thread
 
 

@@ -12,10 +12,6 @@ from fedxai_core.schema import Rows
 # Fits the cache, and is a multiple of the tile heights that BLAS kernels use.
 CHUNK_ROWS = 3072
 
-# glibc gives freed memory back to the kernel until it has seen a larger block freed. Fetching each
-# chunk's temporaries anew would take a fifth of the time. This block is never touched.
-np.empty(2**21)
-
 
 @dataclass(frozen=True)
 class Block:
@@ -43,7 +39,7 @@ class Block:
         return self.left_bound * self.right_bound
 
 
-class Terms(NamedTuple):
+class Factors(NamedTuple):
     """Row i adds the outer product of `left[i]` and `right[i]` to group `group[i]`.
 
     A vector left out is the constant 1. A row whose group is out of range adds nothing.
@@ -78,8 +74,8 @@ class Query(Value, frozen=True, tag_field="kind", tag=str.lower):
 class RowQuery(Query, frozen=True):
     """A query to which each row contributes on its own, so that the gate can bound it."""
 
-    def terms(self, rows: Rows) -> list[Terms]:
-        """One `Terms` per block, for at most CHUNK_ROWS rows.
+    def factors(self, rows: Rows) -> list[Factors]:
+        """One `Factors` per block, for at most CHUNK_ROWS rows.
 
         Privacy rests on two things here: a row's terms depend on no other row, and no value in
         a row (huge, NaN, on a centre) raises. The gate drops what is not finite.
@@ -89,8 +85,8 @@ class RowQuery(Query, frozen=True):
     def total(self, rows: Rows) -> list[Floats]:
         totals = [np.zeros(block.shape) for block in self.blocks()]
         for chunk in rows.chunks(CHUNK_ROWS):
-            for total, terms in zip(totals, self.terms(chunk), strict=True):
-                add_terms(total, terms, len(chunk))
+            for total, terms in zip(totals, self.factors(chunk), strict=True):
+                add_products(total, terms, len(chunk))
         return totals
 
 
@@ -105,13 +101,13 @@ class SgdQuery(Query, frozen=True):
 
 
 def row_products(rows: Floats, vectors: Floats) -> Floats:
-    """`rows @ vectors.T` for `RowQuery.terms`. BLAS rounds a row by its place among the others,
+    """`rows @ vectors.T` for `RowQuery.factors`. BLAS rounds a row by its place among the others,
     and a hostile query could magnify that last digit."""
     products: Floats = np.einsum("nf,vf->nv", rows, np.ascontiguousarray(vectors))
     return products
 
 
-def add_terms(total: Floats, terms: Terms, count: int) -> None:
+def add_products(total: Floats, terms: Factors, count: int) -> None:
     """Adds the outer products of `count` rows to `total`, of shape (groups, left, right)."""
     ones = np.ones((count, 1))
     left = ones if terms.left is None else terms.left

@@ -3,9 +3,9 @@
 from fedxai_core import limits
 from fedxai_core.codec import Floats
 from fedxai_core.queries.base import Block, Query
-from fedxai_core.queries.cells import CellGrams, CellRows
 from fedxai_core.queries.consequents import Grams, LeaveOneOut, Support
 from fedxai_core.queries.lots import LOTS, lots
+from fedxai_core.queries.splits import CellGrams, CellRows
 from fedxai_core.schema import Rows
 
 Part = Support | Grams | LeaveOneOut | CellRows | CellGrams

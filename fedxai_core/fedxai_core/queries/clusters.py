@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.codec import Array, Floats, require
-from fedxai_core.features import Frame
-from fedxai_core.queries.base import CHUNK_ROWS, Block, RowQuery, Terms, row_products
+from fedxai_core.codec import Array, Floats
+from fedxai_core.errors import require
+from fedxai_core.model.features import Frame
+from fedxai_core.queries.base import CHUNK_ROWS, Block, Factors, RowQuery, row_products
 from fedxai_core.schema import Rows
 
 # Values count as at most this many deviations out, so that a long tail takes no centre for itself.
@@ -43,10 +44,10 @@ class Clusters(RowQuery, frozen=True):
     def blocks(self) -> tuple[Block, ...]:
         return (Block((1, len(self.centres), self._width), 1.0, row_bound(self._width)),)
 
-    def terms(self, rows: Rows) -> list[Terms]:
+    def factors(self, rows: Rows) -> list[Factors]:
         table = self.frame.standard(rows).clip(-REACH, REACH)
         products = np.ascontiguousarray(row_products(table[:, 1:], self.centres).T)
-        return [Terms(self._weights(table[:, 1:], products).T, table[:, : self._width])]
+        return [Factors(self._weights(table[:, 1:], products).T, table[:, : self._width])]
 
     def total(self, rows: Rows) -> list[Floats]:
         """Without noise there is no bound on a row to keep, so BLAS may do the products."""

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.codec import Array, Floats, Ints, Value, require
-from fedxai_core.features import Frame
-from fedxai_core.queries.base import CHUNK_ROWS, Block, Query, RowQuery, Terms
+from fedxai_core.codec import Array, Floats, Ints, Value
+from fedxai_core.errors import require
+from fedxai_core.model.features import Frame
+from fedxai_core.queries.base import CHUNK_ROWS, Block, Factors, Query, RowQuery
 from fedxai_core.schema import Rows
 
 _MOST_BINS = 2048
@@ -70,8 +71,8 @@ class Histograms(RowQuery, frozen=True):
     def blocks(self) -> tuple[Block, ...]:
         return tuple(Block((2 * axis.side + 2, 1, 1), share=axis.share) for axis in self.axes)
 
-    def terms(self, rows: Rows) -> list[Terms]:
-        return [Terms(group=axis.bins(_column(rows, axis.column))) for axis in self.axes]
+    def factors(self, rows: Rows) -> list[Factors]:
+        return [Factors(group=axis.bins(_column(rows, axis.column))) for axis in self.axes]
 
 
 class Spread(RowQuery, frozen=True):
@@ -93,11 +94,11 @@ class Spread(RowQuery, frozen=True):
         size = 2 * len(self.columns)
         return (Block((1, size, 1), math.sqrt(size)),)
 
-    def terms(self, rows: Rows) -> list[Terms]:
+    def factors(self, rows: Rows) -> list[Factors]:
         values = np.column_stack([_column(rows, column) for column in self.columns])
         u = ((values - self.centre) / self.radius).clip(-1, 1)
         present = np.tile(np.isfinite(values), 2)
-        return [Terms(np.where(present, np.hstack([u, 2 * np.abs(u) - 1]), 0))]
+        return [Factors(np.where(present, np.hstack([u, 2 * np.abs(u) - 1]), 0))]
 
 
 class Moments(Query, frozen=True):

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.codec import Array, Floats, Ints, Value, require
-from fedxai_core.features import Frame
+from fedxai_core.codec import Array, Floats, Ints, Value
+from fedxai_core.errors import require
+from fedxai_core.model.features import Frame
+from fedxai_core.model.rules import Premises, normalised
 from fedxai_core.queries.base import Block, Query
-from fedxai_core.rules import Premises, normalised
 from fedxai_core.schema import Rows
 
 _CHUNK_ROWS = 4096

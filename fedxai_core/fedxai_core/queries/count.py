@@ -1,6 +1,6 @@
 """The simplest query."""
 
-from fedxai_core.queries.base import Block, RowQuery, Terms
+from fedxai_core.queries.base import Block, Factors, RowQuery
 from fedxai_core.schema import Rows
 
 
@@ -10,5 +10,5 @@ class Count(RowQuery, frozen=True):
     def blocks(self) -> tuple[Block, ...]:
         return (Block((1, 1, 1)),)
 
-    def terms(self, rows: Rows) -> list[Terms]:
-        return [Terms()]
+    def factors(self, rows: Rows) -> list[Factors]:
+        return [Factors()]

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.codec import Array, Floats, Ints, Value, require
-from fedxai_core.features import Frame
-from fedxai_core.queries.base import Block, RowQuery, Terms, row_products
-from fedxai_core.queries.cells import best_sets, first_cells
-from fedxai_core.rules import Premises
+from fedxai_core.codec import Array, Floats, Ints, Value
+from fedxai_core.errors import require
+from fedxai_core.model.features import Frame
+from fedxai_core.model.rules import Premises
+from fedxai_core.queries.base import Block, Factors, RowQuery, row_products
+from fedxai_core.queries.splits import best_sets, first_cells
 from fedxai_core.schema import Rows
 
 # The edges of the histogram of gradients' lengths, as multiples of the clip.
@@ -90,13 +91,13 @@ class Gradients(RowQuery, frozen=True):
         )
         return blocks if self.gram_share else blocks[:2]
 
-    def terms(self, rows: Rows) -> list[Terms]:
+    def factors(self, rows: Rows) -> list[Factors]:
         _, rule, white, gradient = self.iterate.residuals(rows)
         terms = [
-            Terms(gradient, group=rule),
-            Terms(group=np.searchsorted(LENGTHS, _lengths(gradient))),
-            Terms(group=rule),
-            Terms(white, white, rule),
+            Factors(gradient, group=rule),
+            Factors(group=np.searchsorted(LENGTHS, _lengths(gradient))),
+            Factors(group=rule),
+            Factors(white, white, rule),
         ]
         return terms if self.gram_share else terms[:2]
 
@@ -111,7 +112,7 @@ class CellGradients(RowQuery, frozen=True):
         shape = (self.iterate.rules, sum(premises.sizes), self.iterate.size + 1)
         return (Block(shape, math.sqrt(len(premises.levels)) * 1.01, math.hypot(1, COUNT_WEIGHT)),)
 
-    def terms(self, rows: Rows) -> list[Terms]:
+    def factors(self, rows: Rows) -> list[Factors]:
         encoded, rule, _, gradient = self.iterate.residuals(rows)
         first = first_cells(self.iterate.premises)
         member = np.zeros((len(rows), first[-1]))
@@ -119,4 +120,4 @@ class CellGradients(RowQuery, frozen=True):
             np.arange(len(rows)), best_sets(self.iterate.premises, encoded) + first[:-1, None]
         ] = 1
         gradient /= np.maximum(1, _lengths(gradient))[:, None]
-        return [Terms(member, np.c_[np.full(len(rows), COUNT_WEIGHT), gradient], rule)]
+        return [Factors(member, np.c_[np.full(len(rows), COUNT_WEIGHT), gradient], rule)]

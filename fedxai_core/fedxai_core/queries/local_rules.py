@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.bloom import BASE, BloomTable, Key
-from fedxai_core.codec import Array, Floats, require
-from fedxai_core.features import Frame
+from fedxai_core.codec import Array, Floats
+from fedxai_core.errors import require
+from fedxai_core.model.features import Frame
+from fedxai_core.model.rules import Antecedent, Condition, Partition, Premises
 from fedxai_core.queries.base import CHUNK_ROWS, Block, Query
-from fedxai_core.rules import Antecedent, Condition, Partition, Premises
+from fedxai_core.queries.bloom import BASE, BloomTable, Key
 from fedxai_core.schema import Rows
 
 # cmeans keeps several arrays of rows x centres, so a larger client clusters a sample.

@@ -4,16 +4,17 @@ from functools import reduce
 from operator import or_
 
 from fedxai_core import limits
-from fedxai_core.codec import require, unpack
+from fedxai_core.codec import unpack
+from fedxai_core.errors import require
 from fedxai_core.queries.base import Query
 from fedxai_core.queries.batch import Batch
 from fedxai_core.queries.clusters import Clusters
 from fedxai_core.queries.columns import Histograms, Moments, Spread
 from fedxai_core.queries.count import Count
-from fedxai_core.queries.errors import Errors, ErrorSizes
 from fedxai_core.queries.gradients import CellGradients, Gradients
 from fedxai_core.queries.local_rules import LocalRules
 from fedxai_core.queries.lots import LotSizes
+from fedxai_core.queries.residuals import Errors, ErrorSizes
 from fedxai_core.queries.train import Train
 
 QUERIES: tuple[type[Query], ...] = (

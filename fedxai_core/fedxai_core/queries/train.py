@@ -1,53 +1,21 @@
 """One round of FedAvg: a few steps of SGD from the global weights."""
 
-import math
-
-from fedxai_core import limits
-from fedxai_core.codec import Floats, require
-from fedxai_core.features import Frame
-from fedxai_core.network import Network
-from fedxai_core.queries.base import Block, SgdQuery
+from fedxai_core.codec import Floats
+from fedxai_core.queries.base import Block
+from fedxai_core.queries.sgd import LocalSgd
 from fedxai_core.schema import Rows
 
 # Inputs and target are standardised, so a weight that moves this far in a round has diverged.
 LARGEST_UPDATE = 8.0
 
-# The norm that gradients are clipped to: each row's under DP-SGD, otherwise the batch's.
-GRADIENT_NORM = 1.0
 
-
-class Train(SgdQuery, frozen=True):
-    """The answer is the change in `network.weights`.
-
-    Without noise, each step takes `batch` rows, which `seed` picks, less those beyond the fence of
-    `frame`. The change is weighted by the client's part of the federation's `rows`.
-
-    DP-SGD divides each step's sum by `batch`, however many rows it drew, so a larger client moves
-    further and no weighting is needed.
-    """
-
-    network: Network
-    learning_rate: float
-    weight_decay: float
-    proximal: float
-    batch: float
-    rows: float
-    seed: int
-    frame: Frame | None = None
-
-    def __post_init__(self) -> None:
-        require(self.steps >= 1, "training takes at least one step")
-        limits.check(self.steps, limits.SGD_STEPS, "training steps")
-        for rate in (self.learning_rate, self.weight_decay, self.proximal):
-            require(0 <= rate <= 1e9, "a training rate is out of range")
-        require(1 <= self.batch <= limits.ROWS, "the batch size is out of range")
-        require(1 <= self.rows < math.inf, "the row count is out of range")
-        require(0 <= self.seed < 2**32, "the seed is out of range")
+class Train(LocalSgd, frozen=True):
+    """The answer is the change in `network.weights`."""
 
     def blocks(self) -> tuple[Block, ...]:
         return (Block((1, 1, len(self.network.weights)), right_bound=LARGEST_UPDATE),)
 
     def total(self, rows: Rows) -> list[Floats]:
-        from fedxai_core.replica import plain_sgd
+        from fedxai_core.queries.replica import plain_sgd
 
         return [plain_sgd(self, rows) * (len(rows) / self.rows)]

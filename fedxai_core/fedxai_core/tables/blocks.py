@@ -13,11 +13,11 @@ from typing import Any, TextIO
 import pyarrow as pa
 import pyarrow.csv
 
-from fedxai_core.codec import require
+from fedxai_core.errors import require
+from fedxai_core.formats import plural
 from fedxai_core.tables.arrow import add_array, is_exact, multiline
 from fedxai_core.tables.layout import Grid
 from fedxai_core.tables.numbers import is_number
-from fedxai_core.text import plural
 
 # A block is this many characters, and the rest of the row in which they end.
 BLOCK = 2**20

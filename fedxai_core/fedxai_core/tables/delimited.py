@@ -13,8 +13,7 @@ import charset_normalizer
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.codec import require
-from fedxai_core.errors import FedxaiError
+from fedxai_core.errors import FedxaiError, require
 from fedxai_core.tables.blocks import BLOCK, Body, read_line
 from fedxai_core.tables.layout import HEAD_LINES, Grid, filled, find_header
 from fedxai_core.tables.numbers import DecimalMark

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.codec import Floats, require
+from fedxai_core.codec import Floats
+from fedxai_core.errors import require
+from fedxai_core.formats import plural
+from fedxai_core.limits import ROW_FLOOR
 from fedxai_core.schema import Column, Schema
-from fedxai_core.spec import ROW_FLOOR
 from fedxai_core.tables.cells import Cells, key, spell
 from fedxai_core.tables.table import Table
-from fedxai_core.text import plural
 
 # Words that stand for no value. "None" is left out: it is often a level.
 MISSING_WORDS = re.compile(r"[?.*-]+|n/?a|n\.a\.|[-+]?(nan|inf|infinity)|null|missing|#\S+[!?a]")

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.codec import require
-from fedxai_core.errors import FedxaiError
+from fedxai_core.errors import FedxaiError, require
+from fedxai_core.formats import plural
 from fedxai_core.tables.cells import Cells, CellsBuilder, key, tidy
 from fedxai_core.tables.numbers import DecimalMark, is_number
 from fedxai_core.tables.options import ReadOptions
 from fedxai_core.tables.table import Table
-from fedxai_core.text import plural
 
 # How many lines are looked at for the separator and the header.
 HEAD_LINES = 200

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fedxai_core.codec import require
+from fedxai_core.errors import require
 from fedxai_core.schema import Schema
 from fedxai_core.tables.cells import Cells, key
 from fedxai_core.tables.numbers import is_number

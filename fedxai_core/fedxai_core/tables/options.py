@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from fedxai_core.codec import Value, require
+from fedxai_core.codec import Value
+from fedxai_core.errors import require
 
 Mark = Literal[".", ","]
 

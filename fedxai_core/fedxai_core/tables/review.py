@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedxai_core.codec import Floats, Value, require
+from fedxai_core.codec import Floats, Value
+from fedxai_core.errors import require
+from fedxai_core.formats import figure, plural
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.tables.cells import key
 from fedxai_core.tables.draft import MISSING_WORDS
 from fedxai_core.tables.table import Table
-from fedxai_core.text import figure, plural
 
 # Correlations are taken on at most this many rows, evenly spaced.
 _SAMPLE_ROWS = 20_000

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fedxai_core.codec import Bools, Floats, Value, pack, require, unpack
-from fedxai_core.errors import FedxaiError
+from fedxai_core.codec import Bools, Floats, Value, pack, unpack
+from fedxai_core.errors import FedxaiError, require
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.tables.cells import Cells, Indices, key
 

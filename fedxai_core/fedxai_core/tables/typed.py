@@ -5,8 +5,7 @@ from functools import partial
 from typing import BinaryIO
 
 from fedxai_core import limits
-from fedxai_core.codec import require
-from fedxai_core.errors import FedxaiError
+from fedxai_core.errors import FedxaiError, require
 from fedxai_core.tables.cells import key
 from fedxai_core.tables.layout import HEAD_LINES, Grid, find_header
 from fedxai_core.tables.numbers import DecimalMark

@@ -11,19 +11,19 @@ from typing import Any
 import grpc
 from cryptography import x509
 
-from fedxai_core.codec import digest, from_json, require, to_json
-from fedxai_core.errors import FedxaiError
+from fedxai_core.codec import digest, from_json, to_json
+from fedxai_core.errors import FedxaiError, require
 from fedxai_core.spec import JobSpec
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
-from fedxai_security.audit.bundle import Contents, make_bundle
-from fedxai_security.identity import ROLES, IdentityError, Role, identity_of
+from fedxai_security.audit.verify.bundle import Contents, make_bundle
+from fedxai_security.identity.roster import ROLES, IdentityError, Role, identity_of
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.jobs import Jobs, NoSuchJob
 from fedxai_services.aggregator.planning import dry_run, member
-from fedxai_services.aggregator.store import Store
 from fedxai_services.logs import log
-from fedxai_services.transport import chunks
+from fedxai_services.network.transport import chunks
+from fedxai_services.storage.store import Store
 
 Context = grpc.aio.ServicerContext[Any, Any]
 

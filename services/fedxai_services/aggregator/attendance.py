@@ -5,8 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from fedxai_core.codec import require
-from fedxai_core.errors import FedxaiError
+from fedxai_core.errors import FedxaiError, require
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.session import Session
 from fedxai_services.config import AggregatorConfig

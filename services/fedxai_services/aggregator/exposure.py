@@ -9,14 +9,14 @@ from msgspec.structs import astuple
 from prometheus_client import Metric
 
 from fedxai_core.codec import unpack
-from fedxai_core.membership import auc_ceiling, tpr_ceiling
-from fedxai_core.model import Model
-from fedxai_core.rules import RuleBase
+from fedxai_core.formats import safe
+from fedxai_core.learning.steps.leakage import auc_ceiling, tpr_ceiling
+from fedxai_core.model.file import Model
+from fedxai_core.model.rules import RuleBase
 from fedxai_core.schema import Schema, fold
-from fedxai_core.text import safe
-from fedxai_security.log import Released
-from fedxai_security.views import View
-from fedxai_services.metrics import gauge, gauges
+from fedxai_security.audit.log import Released
+from fedxai_security.secure_sum.views import View
+from fedxai_services.observability.metrics import gauge, gauges
 
 CHANGES = ("data", "roster")
 

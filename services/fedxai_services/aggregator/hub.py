@@ -8,20 +8,20 @@ from contextlib import suppress
 
 from cryptography import x509
 
-from fedxai_core.codec import pack, require, unpack
-from fedxai_core.errors import FedxaiError
+from fedxai_core.codec import pack, unpack
+from fedxai_core.errors import FedxaiError, require
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
-from fedxai_security.chain import Sealed
-from fedxai_security.identity import Signed, identity_of, load_certificate
-from fedxai_security.ledger import Entry, read_entry
-from fedxai_security.views import verify_key
+from fedxai_security.identity.chain import Sealed
+from fedxai_security.identity.roster import Signed, identity_of, load_certificate
+from fedxai_security.ledger.entries import Entry, read_entry
+from fedxai_security.secure_sum.keys import verify_key
 from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.session import Call, Session, printable
-from fedxai_services.aggregator.store import Store
 from fedxai_services.logs import log
-from fedxai_services.transport import RECEIPT_BYTES, RECEIPTS_PER_REPLY
-from fedxai_services.trust import Trust
+from fedxai_services.network.transport import RECEIPT_BYTES, RECEIPTS_PER_REPLY
+from fedxai_services.network.trust import Trust
+from fedxai_services.storage.store import Store
 
 # How many clients send or receive a long message at once. It bounds the memory in buffers.
 WINDOW = 4

@@ -10,19 +10,19 @@ from prometheus_client import Metric, ProcessCollector
 
 from fedxai_core.codec import unpack
 from fedxai_core.errors import FedxaiError
-from fedxai_core.model import decode_model
+from fedxai_core.model.file import decode_model
 from fedxai_core.queries.base import SgdQuery
 from fedxai_core.queries.registry import QUERIES
 from fedxai_core.spec import JobSpec
-from fedxai_security.chain import Link
-from fedxai_security.identity import Signed
-from fedxai_security.ledger import Standing
-from fedxai_security.log import Record, Released
+from fedxai_security.audit.log import Record, Released
+from fedxai_security.identity.chain import Link
+from fedxai_security.identity.roster import Signed
+from fedxai_security.ledger.entries import Standing
 from fedxai_services.aggregator.exposure import CHANGES, Repeats, model_families
-from fedxai_services.aggregator.store import Job, Outcome, Store
 from fedxai_services.logs import log
-from fedxai_services.metrics import Exporter, counters, durations, gauge, gauges
-from fedxai_services.trust import Trust
+from fedxai_services.network.trust import Trust
+from fedxai_services.observability.metrics import Exporter, counters, durations, gauge, gauges
+from fedxai_services.storage.store import Job, Outcome, Store
 
 _ROUND_OUTCOMES = ("completed", "retried", "failed")
 _SGD_QUERIES = {query.__name__.lower() for query in QUERIES if issubclass(query, SgdQuery)}

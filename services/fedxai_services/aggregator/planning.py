@@ -2,10 +2,10 @@
 
 import asyncio
 
-from fedxai_core.learners.job import plan
+from fedxai_core.learning.job import plan
 from fedxai_core.spec import JobSpec
 from fedxai_proto.v1 import fedxai_pb2 as pb
-from fedxai_security.accounting import cost_of, rho_of
+from fedxai_security.privacy.accounting import cost_of, rho_of
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.session import Disconnected, Refused
 from fedxai_services.aggregator.training import colluders_for, terms_for

@@ -9,22 +9,23 @@ from dataclasses import dataclass
 from functools import partial
 
 from fedxai_core import limits
-from fedxai_core.codec import digest, pack, require, unpack
-from fedxai_core.learners.base import Ask
+from fedxai_core.codec import digest, pack, unpack
+from fedxai_core.errors import require
+from fedxai_core.learning.base import Ask
 from fedxai_core.queries.base import SgdQuery
 from fedxai_proto.v1 import fedxai_pb2 as pb
-from fedxai_security.fixed_point import Layout
-from fedxai_security.identity import Signed
-from fedxai_security.masks import Words
-from fedxai_security.schedule import Schedule
-from fedxai_security.views import Terms, View
+from fedxai_security.identity.roster import Signed
+from fedxai_security.secure_sum.fixed_point import Layout
+from fedxai_security.secure_sum.masks import Words
+from fedxai_security.secure_sum.schedule import Schedule
+from fedxai_security.secure_sum.views import Terms, View
 from fedxai_services.aggregator.attendance import DROP_OUT, REFUSAL, STALL, Attendance
 from fedxai_services.aggregator.hub import WINDOW, Hub
 from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.session import Disconnected, Refused, Session
 from fedxai_services.aggregator.tally import Tally
 from fedxai_services.logs import log
-from fedxai_services.transport import chunks
+from fedxai_services.network.transport import chunks
 
 _MOST_BLIPS = 6
 # Refusals that time may end: a new roster reaches the parties one by one, and disks get cleared.

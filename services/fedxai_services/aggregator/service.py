@@ -8,17 +8,17 @@ import grpc
 from fedxai_core import limits
 from fedxai_core.errors import FedxaiError
 from fedxai_proto.v1 import fedxai_pb2_grpc as stubs
-from fedxai_security.identity import ROLES
+from fedxai_security.identity.roster import ROLES
 from fedxai_services.aggregator.api import Api
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.jobs import Jobs
 from fedxai_services.aggregator.metrics import Metrics
-from fedxai_services.aggregator.store import Store
 from fedxai_services.config import AggregatorConfig
 from fedxai_services.logs import log
-from fedxai_services.monitor import monitoring
-from fedxai_services.transport import options
-from fedxai_services.trust import REFRESH_SECONDS, Trust
+from fedxai_services.network.transport import options
+from fedxai_services.network.trust import REFRESH_SECONDS, Trust
+from fedxai_services.observability.monitor import monitoring
+from fedxai_services.storage.store import Store
 
 # One connection cannot crowd out the others.
 _STREAMS_PER_CONNECTION = 32
@@ -72,8 +72,8 @@ class Aggregator:
 
     async def _run_training_jobs(self) -> None:
         if self._config.kubernetes:
+            from fedxai_services.aggregator.trainingjobs import Controller
             from fedxai_services.kube.api import Namespace
-            from fedxai_services.kube.trainingjobs import Controller
 
             namespace, release = Namespace.of_pod(retries=1), self._config.kubernetes.release
             await Controller(namespace, release, self.jobs, self.store).run()

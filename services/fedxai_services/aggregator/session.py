@@ -7,10 +7,9 @@ from typing import get_args
 
 from cryptography import x509
 
-from fedxai_core.codec import require
-from fedxai_core.errors import FedxaiError
+from fedxai_core.errors import FedxaiError, require
 from fedxai_proto.v1 import fedxai_pb2 as pb
-from fedxai_security.identity import Signed
+from fedxai_security.identity.roster import Signed
 from fedxai_security.policy import Reason
 
 # Takes a chunk of an answer, and says whether the answer is now whole.

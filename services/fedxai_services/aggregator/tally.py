@@ -3,10 +3,10 @@
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.codec import require
+from fedxai_core.errors import require
 from fedxai_proto.v1 import fedxai_pb2 as pb
-from fedxai_security.fixed_point import Layout
-from fedxai_security.masks import Words
+from fedxai_security.secure_sum.fixed_point import Layout
+from fedxai_security.secure_sum.masks import Words
 
 
 class Tally:

@@ -10,24 +10,25 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from fedxai_core.codec import digest, pack, require, unpack
-from fedxai_core.learners import job as learners
-from fedxai_core.learners.base import Ask, Learner, Sums
-from fedxai_core.model import Model, Privacy
+from fedxai_core.codec import digest, pack, unpack
+from fedxai_core.errors import require
+from fedxai_core.learning import job as learners
+from fedxai_core.learning.base import Ask, Learner, Sums
+from fedxai_core.model.file import Model, Privacy
 from fedxai_core.queries.base import SgdQuery
 from fedxai_core.spec import JobSpec
-from fedxai_security.accounting import cost_of
-from fedxai_security.fixed_point import Layout
-from fedxai_security.identity import Roster
-from fedxai_security.log import Released
-from fedxai_security.views import Terms, View, default_colluders
+from fedxai_security.audit.log import Released
+from fedxai_security.identity.roster import Roster
+from fedxai_security.privacy.accounting import cost_of
+from fedxai_security.secure_sum.fixed_point import Layout
+from fedxai_security.secure_sum.views import Terms, View, default_colluders
 from fedxai_services.aggregator.attendance import Attendance
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.rounds import Rounds
-from fedxai_services.aggregator.store import Job, Journalled, Store
 from fedxai_services.config import AggregatorConfig
 from fedxai_services.logs import log
+from fedxai_services.storage.store import Job, Journalled, Store
 
 _DISK_PAUSE = 1.0
 

@@ -15,8 +15,8 @@ from fedxai_services.cli.run import ConfigFile
 if TYPE_CHECKING:
     from fedxai_core.spec import JobSpec
     from fedxai_core.tables import ReadOptions
-    from fedxai_security.audit.attacks import Attacks
-    from fedxai_security.audit.verdict import Verdict
+    from fedxai_security.audit.attacks.suite import Attacks
+    from fedxai_security.audit.verify.verdict import Verdict
 
 app = typer.Typer(help="Check what was released, and what it leaks.", no_args_is_help=True)
 
@@ -37,8 +37,8 @@ Out = Annotated[Path, typer.Option(help="The file to write; - for standard outpu
 
 
 def save(data: bytes, out: Path) -> None:
-    from fedxai_core.codec import require
-    from fedxai_security.database import write_durably
+    from fedxai_core.errors import require
+    from fedxai_security.durable.files import write_durably
 
     if out == Path("-"):
         sys.stdout.buffer.write(data)
@@ -51,9 +51,9 @@ def save(data: bytes, out: Path) -> None:
 def _verified(
     bundle: bytes, rosters: list[Path], heads: list[Path] | None, lost: list[str] | None
 ) -> "Verdict":
-    from fedxai_core.codec import require
-    from fedxai_security.audit.verify import verify
-    from fedxai_services.trust import load_roster
+    from fedxai_core.errors import require
+    from fedxai_security.audit.verify.verify import verify
+    from fedxai_services.network.trust import load_roster
 
     files: dict[str, bytes] = {}
     for path in heads or ():
@@ -64,8 +64,8 @@ def _verified(
 
 
 def _verdict_lines(verdict: "Verdict") -> Iterator[str]:
-    from fedxai_core.text import aligned, labelled, plural
-    from fedxai_security.audit.bundle import date
+    from fedxai_core.formats import aligned, labelled, plural
+    from fedxai_security.audit.verify.bundle import date
 
     jobs = [
         (
@@ -128,9 +128,9 @@ def verify(
 ) -> None:
     """Verify a bundle offline. The exit status is 1 if it fails, and the error names the fault."""
     from fedxai_core.codec import to_json
-    from fedxai_core.text import labelled
-    from fedxai_security.audit.faults import AuditError
-    from fedxai_security.audit.verify import job_behind
+    from fedxai_core.formats import labelled
+    from fedxai_security.audit.verify.faults import AuditError
+    from fedxai_security.audit.verify.verify import job_behind
 
     try:
         verdict = _verified(bundle.read_bytes(), rosters, heads, lost)
@@ -164,7 +164,8 @@ def report(
 
 
 def _attack_lines(found: "Attacks", spec: "JobSpec") -> Iterator[str]:
-    from fedxai_core.text import aligned, figure, labelled, level_names, plural
+    from fedxai_core.explain.rules import level_names
+    from fedxai_core.formats import aligned, figure, labelled, plural
 
     canaries, auc, row = found.canaries, found.membership.auc, found.reconstruction
     job = "an exact job" if spec.exact else f"a job at epsilon {spec.epsilon:g}"
@@ -223,10 +224,11 @@ def attack(
     """Attack the real training pipeline. The exit status is 1 if its epsilon is refuted."""
     import numpy as np
 
-    from fedxai_core.codec import require, to_json
+    from fedxai_core.codec import to_json
+    from fedxai_core.errors import require
     from fedxai_core.tables import read_table
-    from fedxai_security.audit.adversary import Pipeline
-    from fedxai_security.audit.attacks import attack
+    from fedxai_security.audit.attacks.adversary import Pipeline
+    from fedxai_security.audit.attacks.suite import attack
 
     table = read_table(file, read)
     document = {"schema": options.schema_document([table], schema, target, None)}

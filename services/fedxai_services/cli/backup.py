@@ -16,8 +16,8 @@ def backup(
     config: ConfigFile,
 ) -> None:
     """Copy the aggregator's state or a client's ledger, also while it runs."""
-    from fedxai_core.codec import require
-    from fedxai_security.database import write_durably
+    from fedxai_core.errors import require
+    from fedxai_security.durable.files import write_durably
     from fedxai_services.backup import take
 
     if file == _STREAM:

@@ -39,10 +39,11 @@ def check(
     read: "ReadOptions",
 ) -> None:
     """Say how FILE is read, draft its schema and flag what needs a look. Nothing is sent."""
-    from fedxai_core.codec import from_json, require, to_json
+    from fedxai_core.codec import from_json, to_json
+    from fedxai_core.errors import require
+    from fedxai_core.formats import labelled, plural
     from fedxai_core.schema import Schema
     from fedxai_core.tables import Draft, draft_schema, read_table, review
-    from fedxai_core.text import labelled, plural
 
     require(not (target and schema_file), "give --target or --schema: a schema names its target")
     overwrites = schema_out and schema_out.exists() and file.exists() and schema_out.samefile(file)
@@ -93,7 +94,7 @@ def check(
 def _column_lines(readings: Sequence["Reading"]) -> list[str]:
     import textwrap
 
-    from fedxai_core.text import aligned, figure
+    from fedxai_core.formats import aligned, figure
 
     rows = [("Column", "Use", "Missing", "Values")]
     for seen in readings:
@@ -116,8 +117,9 @@ def sample(
     sites: Annotated[int, typer.Option(metavar="N", min=1, help="How many hospitals.")] = 5,
 ) -> None:
     """Write a generated sample: one CSV file a hospital, and schema.json."""
-    from fedxai_core.codec import require, to_json
-    from fedxai_core.sample import DESCRIPTION, sample_csv, sample_schema
+    from fedxai_core.codec import to_json
+    from fedxai_core.errors import require
+    from fedxai_core.tables.sample import DESCRIPTION, sample_csv, sample_schema
 
     files = {folder / f"hospital-{n + 1}.csv": sample_csv(n, sites).encode() for n in range(sites)}
     files[folder / "schema.json"] = to_json(sample_schema())

@@ -18,7 +18,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Say why a client, operator or auditor cannot join. It spends nothing and sends no data."""
-    from fedxai_core.text import safe
+    from fedxai_core.formats import safe
     from fedxai_services.doctor import examine
 
     findings = examine(config, schema)

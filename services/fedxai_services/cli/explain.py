@@ -10,7 +10,7 @@ from fedxai_services.cli.options import Inference, ModelFile, reads_tables
 from fedxai_services.cli.predict import inputs_of
 
 if TYPE_CHECKING:
-    from fedxai_core.model import Model
+    from fedxai_core.model.file import Model
     from fedxai_core.tables import ReadOptions, Table
 
 
@@ -32,9 +32,9 @@ def explain(
     read: "ReadOptions",
 ) -> None:
     """Show a model's rules, or explain one row's prediction."""
-    from fedxai_core.codec import require
-    from fedxai_core.explain import with_inference
-    from fedxai_core.model import load_model
+    from fedxai_core.errors import require
+    from fedxai_core.explain.attribution import with_inference
+    from fedxai_core.model.file import load_model
     from fedxai_core.tables import read_table
 
     drawable = plot is None or plot.suffix.lower() in (".png", ".svg", ".pdf")
@@ -52,33 +52,34 @@ def explain(
 
 
 def _explain_model(model: "Model", plot: Path | None, as_json: bool) -> None:
-    from fedxai_core import narration, text
     from fedxai_core.codec import to_json
-    from fedxai_core.explain import global_importance
+    from fedxai_core.explain import narration, rules
+    from fedxai_core.explain.attribution import global_importance
+    from fedxai_core.explain.summary import summary
 
     importance = global_importance(model)
     if plot:
-        from fedxai_services.plots import importance_figure
+        from fedxai_services.report.plots import importance_figure
 
         importance_figure(model, importance).savefig(plot)
     if as_json:
         sys.stdout.buffer.write(to_json(narration.overview(model) | {"importance": importance}))
         return
-    parts = (text.rule_lines(model), narration.importance_lines(model, importance))
-    print(*("\n".join(lines) for lines in parts if lines), text.summary(model), sep="\n\n")
+    parts = (rules.rule_lines(model), narration.importance_lines(model, importance))
+    print(*("\n".join(lines) for lines in parts if lines), summary(model), sep="\n\n")
 
 
 def _explain_row(
     model: "Model", table: "Table", row: int, shap: bool, plot: Path | None, as_json: bool
 ) -> None:
-    from fedxai_core import narration
     from fedxai_core.codec import to_json
-    from fedxai_core.explain import explain as explain_row
+    from fedxai_core.explain import narration
+    from fedxai_core.explain.attribution import explain as explain_row
 
     x = inputs_of(table, model)[row - 1]
     explanation = explain_row(model, x, shap)
     if plot:
-        from fedxai_services.plots import explanation_figure
+        from fedxai_services.report.plots import explanation_figure
 
         explanation_figure(model, x, explanation).savefig(plot)
     if as_json:

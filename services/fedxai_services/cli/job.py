@@ -15,7 +15,7 @@ from fedxai_services.cli.run import ConfigFile
 
 if TYPE_CHECKING:
     from fedxai_proto.v1 import fedxai_pb2 as pb
-    from fedxai_services.remote import Remote
+    from fedxai_services.network.remote import Remote
 
 app = typer.Typer(help="Submit and follow jobs, and fetch their models.", no_args_is_help=True)
 
@@ -26,7 +26,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def connect(config: Path) -> "Remote":
     from fedxai_services.config import CallerConfig, load
-    from fedxai_services.remote import Remote
+    from fedxai_services.network.remote import Remote
 
     return Remote(load(config, CallerConfig))
 
@@ -38,7 +38,7 @@ def _plain(message: Any) -> Any:
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    from fedxai_core.text import safe
+    from fedxai_core.formats import safe
 
     lines = [header, *([safe(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -47,7 +47,7 @@ def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def _print_jobs(jobs: "Sequence[pb.Job]") -> None:
-    from fedxai_core.text import figure
+    from fedxai_core.formats import figure
 
     header = "NAME", "PHASE", "METHOD", "EPSILON", "ROUNDS", "HOLDOUT RMSE", "SUBMITTED", "DETAIL"
     rows = (
@@ -91,7 +91,7 @@ def _print_plan(plan: "pb.JobPlan") -> None:
 
 
 def _newest(remote: "Remote") -> str:
-    from fedxai_core.codec import require
+    from fedxai_core.errors import require
 
     jobs = remote.jobs()
     require(jobs, "no job has been submitted yet")
@@ -117,8 +117,8 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Submit a job. Without a schema it takes that of the newest job."""
-    from fedxai_core.codec import require
-    from fedxai_core.text import safe
+    from fedxai_core.errors import require
+    from fedxai_core.formats import safe
     from fedxai_services.config import read_yaml
 
     document = read_yaml(file) if file else {}
@@ -188,15 +188,16 @@ def model(
     rules: Annotated[bool, typer.Option("--rules", help="Print it for people to read.")] = False,
 ) -> None:
     """Fetch a job's model file."""
-    from fedxai_security.database import write_durably
+    from fedxai_security.durable.files import write_durably
 
     with connect(config) as remote:
         data = remote.model(name)
     if out:
         write_durably(out, data, 0o644)
     if rules:
-        from fedxai_core.model import decode_model
-        from fedxai_core.text import rule_lines, summary
+        from fedxai_core.explain.rules import rule_lines
+        from fedxai_core.explain.summary import summary
+        from fedxai_core.model.file import decode_model
 
         fetched = decode_model(data)
         print(*rule_lines(fetched), "", summary(fetched), sep="\n")

@@ -22,7 +22,7 @@ def certificates(
     days: Days = 90,
 ) -> None:
     """Make the CA if there is none, and each certificate that is missing or expires soon."""
-    from fedxai_security.identity import Identity
+    from fedxai_security.identity.roster import Identity
     from fedxai_services.config import convert
     from fedxai_services.kube.api import Namespace
     from fedxai_services.kube.certificates import renew

@@ -15,7 +15,7 @@ app = typer.Typer(help="Look after a client's privacy budget.", no_args_is_help=
 @app.command()
 def show(config: ConfigFile, as_json: AsJson = False) -> None:
     """Show what the client has spent, and on which jobs. It may be running."""
-    from fedxai_security.ledger import read_ledger
+    from fedxai_security.ledger.ledger import read_ledger
     from fedxai_services.config import ClientConfig, load
 
     links = [sealed.link for sealed in read_ledger(load(config, ClientConfig).state)]
@@ -61,7 +61,7 @@ def start_anew(config: ConfigFile) -> None:
     """Replace a lost ledger with an empty one. What the old one spent is no longer counted."""
     from fedxai_services.client.service import open_ledger
     from fedxai_services.config import ClientConfig, load
-    from fedxai_services.trust import Trust
+    from fedxai_services.network.trust import Trust
 
     settings = load(config, ClientConfig)
     ledger = open_ledger(settings, Trust(settings, "client"), anew=True)

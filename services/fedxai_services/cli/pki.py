@@ -23,8 +23,8 @@ Days = Annotated[float, typer.Option(help="How long it is valid.")]
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
-    from fedxai_core.codec import require
-    from fedxai_security.database import write_durably
+    from fedxai_core.errors import require
+    from fedxai_security.durable.files import write_durably
 
     for name in files:
         taken = name.endswith(".key") and (folder / name).exists()
@@ -38,7 +38,7 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> None:
 @app.command()
 def ca(out: Folder = Path(), days: Days = 3650) -> None:
     """Make a CA: ca.crt for rosters, and ca.key to keep away from the aggregator."""
-    from fedxai_security import pki
+    from fedxai_security.identity import pki
 
     pair = pki.new_ca(days)
     _write(out, {"ca.key": pair.key, "ca.crt": pair.public})
@@ -53,8 +53,8 @@ def request(
     out: Folder = Path(),
 ) -> None:
     """Make NAME.key, which stays here, and NAME.csr for the CA to sign."""
-    from fedxai_security import pki
-    from fedxai_security.identity import Identity
+    from fedxai_security.identity import pki
+    from fedxai_security.identity.roster import Identity
 
     pair = pki.new_request(Identity(federation, role, name), hosts or ())
     _write(out, {f"{name}.key": pair.key, f"{name}.csr": pair.public})
@@ -72,8 +72,8 @@ def sign(
     days: Days = 90,
 ) -> None:
     """Sign a request as NAME.crt, if it is for this name and role. Sign it again to renew."""
-    from fedxai_security import pki
-    from fedxai_security.identity import Identity
+    from fedxai_security.identity import pki
+    from fedxai_security.identity.roster import Identity
 
     issuer = pki.Pair((ca / "ca.crt").read_bytes(), (ca / "ca.key").read_bytes())
     pem = (csr or Path(f"{name}.csr")).read_bytes()
@@ -102,7 +102,7 @@ def show(certificate: Path) -> None:
     from cryptography import x509
 
     from fedxai_core.errors import FedxaiError
-    from fedxai_core.text import safe
+    from fedxai_core.formats import safe
 
     try:
         chain = x509.load_pem_x509_certificates(certificate.read_bytes())

@@ -10,7 +10,7 @@ from fedxai_services.cli.options import Inference, ModelFile, reads_tables
 
 if TYPE_CHECKING:
     from fedxai_core.codec import Floats
-    from fedxai_core.model import Model
+    from fedxai_core.model.file import Model
     from fedxai_core.tables import ReadOptions, Table
 
 _ROWS_AT_ONCE = 2**16
@@ -20,8 +20,8 @@ def inputs_of(table: "Table", model: "Model") -> "Floats":
     """Says on standard error what was left out or could not be read."""
     import numpy as np
 
+    from fedxai_core.formats import plural, safe
     from fedxai_core.tables.review import inputs_to_predict
-    from fedxai_core.text import plural, safe
 
     x, doubtful = inputs_to_predict(table, model.schema)
     notes = list(table.notes)
@@ -49,8 +49,8 @@ def predict(
     """Predict each row of FILE, as CSV: prediction, rule."""
     import msgspec
 
-    from fedxai_core.explain import predict_with_rules, with_inference
-    from fedxai_core.model import load_model
+    from fedxai_core.explain.attribution import predict_with_rules, with_inference
+    from fedxai_core.model.file import load_model
     from fedxai_core.tables import read_table
 
     model = with_inference(load_model(model_file), inference)

@@ -17,7 +17,7 @@ def follow(updates: "Iterable[Job]") -> "Job":
     from rich.text import Text
 
     from fedxai_core.errors import FedxaiError
-    from fedxai_core.text import plural, safe
+    from fedxai_core.formats import plural, safe
 
     console = Console(file=sys.stderr, markup=False, highlight=False)
     step = ""

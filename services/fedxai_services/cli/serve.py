@@ -13,6 +13,6 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8080,
 ) -> None:
     """Answer predictions over HTTP. It follows MODEL when the file is replaced."""
-    from fedxai_services.serving import run
+    from fedxai_services.serving.app import run
 
     run(model_file, host, port)

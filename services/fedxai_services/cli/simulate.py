@@ -14,13 +14,14 @@ from fedxai_services.cli.progress import follow
 
 if TYPE_CHECKING:
     from fedxai_core.tables import ReadOptions
-    from fedxai_services.local import LocalFederation
+    from fedxai_services.simulation.local import LocalFederation
 
 
 def _finish(federation: "LocalFederation", job: str, out: Path) -> None:
-    from fedxai_core.model import decode_model
-    from fedxai_core.text import rule_lines, summary
-    from fedxai_security.database import write_durably
+    from fedxai_core.explain.rules import rule_lines
+    from fedxai_core.explain.summary import summary
+    from fedxai_core.model.file import decode_model
+    from fedxai_security.durable.files import write_durably
     from fedxai_services.report.evidence import leave_evidence
 
     with federation.remote() as remote:
@@ -65,13 +66,13 @@ def simulate(
 
     It uses the real aggregator and clients, as processes that talk over mTLS on loopback.
     """
-    from fedxai_core.codec import require
+    from fedxai_core.errors import require
     from fedxai_core.tables import read_table
-    from fedxai_services import simulation
-    from fedxai_services.local import LocalFederation
+    from fedxai_services.simulation import sites
+    from fedxai_services.simulation.local import LocalFederation
 
     files = files or []
-    count = simulation.count_clients(len(files), clients)
+    count = sites.count_clients(len(files), clients)
     require(
         (person_column is None) == (rows_per_person is None) and (files or not person_column),
         "--person-column and --rows-per-person go together, and need a file",
@@ -93,10 +94,10 @@ def simulate(
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     with tempfile.TemporaryDirectory(prefix="fedxai-") as scratch:
         if tables:
-            data = simulation.table_data(tables, files, count, person_column, Path(scratch))
+            data = sites.table_data(tables, files, count, person_column, Path(scratch))
         else:
-            data = simulation.sample_data(count)
-        policy = simulation.policy_for(spec, person_column)
+            data = sites.sample_data(count)
+        policy = sites.policy_for(spec, person_column)
         members = {name: {"data": part, "policy": policy} for name, part in data.items()}
         # A process that dies here does not come back.
         patience = {"graceSeconds": 5, "patienceSeconds": 5}

@@ -34,7 +34,7 @@ Settings = Annotated[
 
 
 def say(text: str) -> None:
-    from fedxai_core.text import safe
+    from fedxai_core.formats import safe
 
     print(safe(text), file=sys.stderr)
 
@@ -45,10 +45,10 @@ def schema_document(
     """The schema file, or else a draft from the tables, or else the sample's."""
     import msgspec
 
-    from fedxai_core.codec import require
-    from fedxai_core.sample import sample_schema
+    from fedxai_core.errors import require
     from fedxai_core.schema import fold
     from fedxai_core.tables import draft_schema
+    from fedxai_core.tables.sample import sample_schema
     from fedxai_services.config import read_yaml
 
     if file is not None:
@@ -77,8 +77,7 @@ def build_spec(
     """The options override what `document` says."""
     import yaml
 
-    from fedxai_core.codec import require
-    from fedxai_core.errors import FedxaiError
+    from fedxai_core.errors import FedxaiError, require
     from fedxai_core.spec import JobSpec
     from fedxai_services.config import convert
 

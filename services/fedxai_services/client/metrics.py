@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from prometheus_client import Metric
 
-from fedxai_security.ledger import Ledger
+from fedxai_security.ledger.ledger import Ledger
 from fedxai_services.logs import log
-from fedxai_services.metrics import Exporter, durations
-from fedxai_services.trust import Trust
+from fedxai_services.network.trust import Trust
+from fedxai_services.observability.metrics import Exporter, durations
 
 _PHASES = ("compute", "noise", "mask")
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from fedxai_core import limits
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_security.gate import Gate
-from fedxai_security.ledger import Ledger
-from fedxai_security.masks import Words
+from fedxai_security.ledger.ledger import Ledger
 from fedxai_security.policy import Refusal, insist
+from fedxai_security.secure_sum.masks import Words
 from fedxai_services.client.metrics import ClientMetrics
 from fedxai_services.client.source import UnusableData
 from fedxai_services.logs import log
-from fedxai_services.transport import RECEIPTS_PER_REPLY, chunks
+from fedxai_services.network.transport import RECEIPTS_PER_REPLY, chunks
 
 # The largest query holds a network's weights as doubles.
 _QUERY_BYTES = 8 * limits.VALUES + limits.CHUNK_BYTES

@@ -10,25 +10,25 @@ from queue import SimpleQueue
 
 import grpc
 
-from fedxai_core.codec import pack, require, unpack
-from fedxai_core.errors import FedxaiError
+from fedxai_core.codec import pack, unpack
+from fedxai_core.errors import FedxaiError, require
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_proto.v1.fedxai_pb2_grpc import FederationStub
-from fedxai_security import noise
-from fedxai_security.anchor import Anchor, FileAnchor
 from fedxai_security.gate import Gate
-from fedxai_security.identity import Signed, load_certificate
-from fedxai_security.ledger import Ledger
-from fedxai_security.views import KEY_SECONDS
+from fedxai_security.identity.roster import Signed, load_certificate
+from fedxai_security.ledger.anchor import Anchor, FileAnchor
+from fedxai_security.ledger.ledger import Ledger
+from fedxai_security.privacy import noise
+from fedxai_security.secure_sum.keys import KEY_SECONDS
 from fedxai_services.client.metrics import ClientMetrics
 from fedxai_services.client.responder import Responder
 from fedxai_services.client.source import TableSource, UnusableData
 from fedxai_services.config import ClientConfig
 from fedxai_services.logs import log
-from fedxai_services.monitor import monitoring
-from fedxai_services.transport import dial, explain
-from fedxai_services.trust import REFRESH_SECONDS, Trust
+from fedxai_services.network.transport import dial, explain
+from fedxai_services.network.trust import REFRESH_SECONDS, Trust
+from fedxai_services.observability.monitor import monitoring
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 3.0
 _WELCOME_SECONDS = 30

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from fedxai_core.codec import require
-from fedxai_core.errors import FedxaiError
-from fedxai_core.sample import sample_table
+from fedxai_core.errors import FedxaiError, require
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.tables import Table, read_table
-from fedxai_security.snapshot import Persons
+from fedxai_core.tables.sample import sample_table
+from fedxai_security.privacy.job_rows import Persons
 from fedxai_services.config import Data
 from fedxai_services.logs import log
 

@@ -7,10 +7,9 @@ from ipaddress import ip_address
 
 from cryptography import x509
 
-from fedxai_core.codec import require
-from fedxai_core.errors import FedxaiError
-from fedxai_security import pki
-from fedxai_security.identity import Credentials, Identity, IdentityError, Roster
+from fedxai_core.errors import FedxaiError, require
+from fedxai_security.identity import pki
+from fedxai_security.identity.roster import Credentials, Identity, IdentityError, Roster
 from fedxai_services.kube.api import SECRET, Namespace, Object, kept
 from fedxai_services.logs import log
 

@@ -4,10 +4,10 @@ import time
 from pathlib import Path
 
 from fedxai_core.errors import FedxaiError
-from fedxai_security.database import write_durably
+from fedxai_security.durable.files import write_durably
 from fedxai_services.config import CallerConfig
 from fedxai_services.logs import log
-from fedxai_services.remote import Remote
+from fedxai_services.network.remote import Remote
 
 _PAUSE_SECONDS = 10
 

@@ -4,15 +4,15 @@ import shlex
 import time
 from pathlib import Path
 
-from fedxai_security.audit.bundle import make_head
-from fedxai_security.audit.verify import verify
-from fedxai_security.database import write_durably
-from fedxai_security.identity import Credentials
-from fedxai_security.ledger import read_ledger
+from fedxai_security.audit.verify.bundle import make_head
+from fedxai_security.audit.verify.verify import verify
+from fedxai_security.durable.files import write_durably
+from fedxai_security.identity.roster import Credentials
+from fedxai_security.ledger.ledger import read_ledger
 from fedxai_services.config import ClientConfig, load
-from fedxai_services.local import LocalFederation
+from fedxai_services.network.trust import load_roster
 from fedxai_services.report.page import render_report
-from fedxai_services.trust import load_roster
+from fedxai_services.simulation.local import LocalFederation
 
 
 def signed_head(config: Path) -> bytes:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedxai_core.membership import tpr_ceiling
-from fedxai_core.model import Privacy
-from fedxai_core.rules import SET_NAMES, Partition
-from fedxai_core.text import decimal
-from fedxai_security.audit.verdict import Round
+from fedxai_core.formats import decimal
+from fedxai_core.learning.steps.leakage import tpr_ceiling
+from fedxai_core.model.file import Privacy
+from fedxai_core.model.rules import SET_NAMES, Partition
+from fedxai_security.audit.verify.verdict import Round
 
 # The room on each side of the outer peaks, where the outer sets hold fully.
 _SHOULDER = 10

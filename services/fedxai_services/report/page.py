@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import jinja2
 
-from fedxai_core import text
-from fedxai_core.codec import require
-from fedxai_core.explain import global_importance
-from fedxai_core.membership import auc_ceiling, tpr_ceiling
-from fedxai_core.model import Model, decode_model
-from fedxai_core.narration import fixed
-from fedxai_core.rules import RuleBase
-from fedxai_security.audit.bundle import date, read_bundle
-from fedxai_security.audit.verdict import Verdict
+from fedxai_core.errors import require
+from fedxai_core.explain.attribution import global_importance
+from fedxai_core.explain.narration import fixed
+from fedxai_core.explain.rules import condition_text, precision, rule_text
+from fedxai_core.formats import figure, plural, safe
+from fedxai_core.learning.steps.leakage import auc_ceiling, tpr_ceiling
+from fedxai_core.model.file import Model, decode_model
+from fedxai_core.model.rules import RuleBase
+from fedxai_security.audit.verify.bundle import date, read_bundle
+from fedxai_security.audit.verify.verdict import Verdict
 from fedxai_services.report import figures
 
 _IMPORTANT_INPUTS = 10
@@ -43,8 +44,8 @@ def _rules(model: Model, rules: RuleBase, unit: float) -> list[_Rule]:
         for condition in rule.antecedent:
             partition = rules.partitions[condition.input]
             outline = figures.outline(partition.sets, condition.sets) if partition else None
-            conditions.append(_Condition(text.condition_text(model, rules, condition), outline))
-        lines = text.rule_text(model, rules, index, unit)
+            conditions.append(_Condition(condition_text(model, rules, condition), outline))
+        lines = rule_text(model, rules, index, unit)
         start = next(n for n, line in enumerate(lines) if line.startswith(("  THEN", "  ALWAYS")))
         formula = " ".join(line.strip() for line in lines[start:]).partition(" ")[2]
         shown.append(_Rule(max(rule.rows, 0), conditions, _NEXT_TERM.split(formula)))
@@ -70,11 +71,11 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
         # Escaping leaves control characters, such as those that turn text around.
-        finalize=lambda value: text.safe(value) if type(value) is str else value,
+        finalize=lambda value: safe(value) if type(value) is str else value,
     )
     environment.filters.update(
-        figure=text.figure,
-        plural=text.plural,
+        figure=figure,
+        plural=plural,
         fixed=fixed,
         date=date,
         points=figures.points,
@@ -94,7 +95,7 @@ def render_report(bundle: bytes, verdict: Verdict, name: str = "") -> str:
     job = jobs[-1]
     model = decode_model(read_bundle(bundle).contents.models[job.name])
     rules = model.predictor if isinstance(model.predictor, RuleBase) else None
-    unit = text.precision(model)
+    unit = precision(model)
     return _template().render(
         verdict=verdict,
         job=job,

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fedxai_core.errors import FedxaiError
-from fedxai_core.sample import sample_csv, sample_schema, sample_table
 from fedxai_core.schema import Column, Schema
 from fedxai_core.tables import read_table
 from fedxai_core.tables.cells import tidy
 from fedxai_core.tables.numbers import parse_number
+from fedxai_core.tables.sample import sample_csv, sample_schema, sample_table
 from tests.handmade import ward_model
 
 NAN = np.nan

@@ -1,0 +1,77 @@
+"""A generated sample: stays at unlike hospitals. No row describes a real person."""
+
+import csv
+import io
+
+import numpy as np
+
+from fedxai_core import limits
+from fedxai_core.errors import require
+from fedxai_core.schema import Column, Schema
+from fedxai_core.tables.cells import Cells
+from fedxai_core.tables.table import Table
+
+DESCRIPTION = "a generated sample of hospital stays (no real people)"
+
+_ADMISSIONS = ("emergency", "planned")
+
+
+def sample_schema() -> Schema:
+    return Schema(
+        Column("stay (days)"),
+        (
+            Column("age (years)"),
+            Column("CRP (mg/L)"),
+            Column("eGFR (mL/min)"),
+            Column("BMI (kg/m2)"),
+            Column("admission", _ADMISSIONS),
+        ),
+    )
+
+
+def sample_table(site: int, sites: int = 5) -> Table:
+    """Hospital `site` of `sites`, counted from 0.
+
+    Low numbers are small clinics that plan the stays of younger people. High ones are large
+    hospitals with older and sicker emergencies. The relation is the same at all of them.
+    """
+    limits.check(sites, limits.CLIENTS, "clients")
+    require(0 <= site < sites, f"site must be from 0 to {sites - 1}")
+    random = np.random.default_rng([site, sites])
+    acuity = (site + 0.5) / sites
+    rows = round(1500 + 5000 * acuity)
+
+    age = np.clip(random.normal(42 + 26 * acuity, 15, rows), 18, 98)
+    emergency = random.random(rows) < 0.15 + 0.6 * acuity
+    infected = random.random(rows) < np.where(emergency, 0.6, 0.25)
+    crp = np.where(infected, random.normal(120, 35, rows), random.gamma(2, 12, rows)).clip(1)
+    egfr = np.clip(random.normal(125 - 0.75 * age, 18), 8, 140)
+    bmi = np.clip(random.normal(26 + 2 * acuity, 4.5, rows), 15, 50)
+
+    # Age and weak kidneys matter little until there is an infection, and weight only without one.
+    inflamed = 1 / (1 + np.exp((70 - crp) / 8))
+    stay = (
+        2.0
+        + 1.2 * emergency
+        + 0.06 * np.maximum(age - 60, 0)
+        + (1 - inflamed) * 0.12 * (bmi - 18)
+        + inflamed * (0.02 * crp + 0.11 * (age - 30) + 0.05 * (110 - egfr))
+    )
+    stay = np.maximum(stay + random.normal(0, 0.7, rows), 0.5)
+    bmi[random.random(rows) < 0.02 + 0.06 * acuity] = np.nan
+
+    schema = sample_schema()
+    cells = [
+        *map(Cells.of_numbers, (age.round(), crp.round(), egfr.round(), bmi.round(1))),
+        Cells(np.full(rows, np.nan), (2 - emergency).astype(np.uint8), ("", *_ADMISSIONS)),
+        Cells.of_numbers(stay.round(1)),
+    ]
+    names = [column.name for column in (*schema.inputs, schema.target)]
+    return Table(dict(zip(names, cells, strict=True)), f"hospital {site + 1} of {DESCRIPTION}")
+
+
+def sample_csv(site: int, sites: int = 5) -> str:
+    table, text = sample_table(site, sites), io.StringIO()
+    columns = [map(table[name].text, range(len(table))) for name in table.columns]
+    csv.writer(text, lineterminator="\n").writerows([table.columns, *zip(*columns, strict=True)])
+    return text.getvalue()

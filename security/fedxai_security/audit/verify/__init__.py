@@ -1,0 +1,1 @@
+"""Checks the aggregator's log against the clients' ledgers, offline."""

@@ -1,0 +1,1 @@
+"""State that outlasts a crash."""

@@ -1,0 +1,1 @@
+"""Certificates, the roster and signed records."""

@@ -1,0 +1,1 @@
+"""A client's record of what it has released."""

@@ -1,0 +1,1 @@
+"""Masked sums: keys, views, masks and their fixed-point words."""

@@ -1,0 +1,1 @@
+"""gRPC over mutual TLS, as every party uses it."""

@@ -1,0 +1,67 @@
+"""Turns files, or the generated sample, into the clients of a `LocalFederation`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedxai_core import limits
+from fedxai_core.errors import require
+from fedxai_core.spec import JobSpec
+from fedxai_core.tables import Table
+from fedxai_services.simulation.local import Settings
+
+DEFAULT_CLIENTS = 5
+
+
+def count_clients(files: int, clients: int | None) -> int:
+    require(files < 2 or clients in (None, files), "with several files, each one is a client")
+    count = files if files > 1 else DEFAULT_CLIENTS if clients is None else clients
+    require(count >= 2, "a federation needs at least 2 clients")
+    limits.check(count, limits.CLIENTS, "clients")
+    return count
+
+
+def _numbered(stem: str, count: int) -> list[str]:
+    return [f"{stem}-{number:0{len(str(count))}}" for number in range(1, count + 1)]
+
+
+def sample_data(count: int) -> dict[str, Settings]:
+    names = _numbered("hospital", count)
+    return {name: {"sample": {"site": site, "sites": count}} for site, name in enumerate(names)}
+
+
+def _dealt(table: Table, count: int, person_column: str | None) -> list[Table]:
+    """The same way on every run. A person's rows stay together."""
+    units = np.arange(len(table))
+    if person_column:
+        units = np.unique(table.labels(person_column), return_inverse=True)[1]
+    owner = np.random.default_rng(0).permutation(units.max(initial=0) + 1)[units] % count
+    return [table.take(np.flatnonzero(owner == client)) for client in range(count)]
+
+
+def table_data(
+    tables: Sequence[Table], files: Sequence[Path], count: int, person: str | None, folder: Path
+) -> dict[str, Settings]:
+    """Saves each client's rows in `folder`. Several files give their names to their clients."""
+    names = [re.sub("[^a-z0-9]+", "-", file.stem.lower())[:60].strip("-") for file in files]
+    if len(set(names) - {"", "aggregator", "operator", "auditor", "roster", "ca"}) < count:
+        names = _numbered("client", count)
+    parts = tables if len(tables) > 1 else _dealt(tables[0], count, person)
+    for name, part in zip(names, parts, strict=True):
+        part.save(folder / f"{name}.rows")
+    return {name: {"file": f"{name}.rows"} for name in names}
+
+
+def policy_for(spec: JobSpec, person_column: str | None) -> Settings:
+    """A throwaway policy that allows just this job."""
+    return {
+        "epsilon": max(10.0, 2 * spec.epsilon),
+        "delta": spec.delta,
+        "allowExact": spec.exact,
+        "maxColluders": spec.colluders,
+        "rowFloor": spec.row_floor,
+        "personColumn": person_column,
+        "maxRowsPerPerson": spec.rows_per_person if person_column else 1,
+    }

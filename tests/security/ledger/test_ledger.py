@@ -1,0 +1,289 @@
+"""The budget cannot be beaten, and spent epsilon never falls."""
+
+import math
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+
+from fedxai_core.codec import pack
+from fedxai_core.errors import FedxaiError
+from fedxai_core.queries.count import Count
+from fedxai_security.ledger.anchor import FileAnchor
+from fedxai_security.ledger.entries import Charge
+from fedxai_security.ledger.ledger import FILE, Ledger, read_ledger
+from fedxai_security.policy import Policy, Refusal
+from fedxai_security.privacy import noise
+from fedxai_security.privacy.accounting import Cost, Sgd
+from tests.security.harness import EXACT, PRIVATE
+
+
+@pytest.fixture
+def group(make_group):
+    return make_group(3)
+
+
+def spend(group, part):
+    """One round that costs this part of the open job."""
+    return group.sum(Count(), sigma=noise.sigma_for(group.terms.cost.rho * part * (1 - 1e-9), 1))
+
+
+def copy_of(member, to):
+    member.ledger.close()
+    shutil.copytree(member.folder, to)
+    member.start()
+
+
+def restore(member, backup):
+    member.ledger.close()
+    shutil.rmtree(member.folder)
+    shutil.copytree(backup, member.folder)
+    member.start()
+
+
+def twin_of(member, folder):
+    anchor = FileAnchor(member.group.folder / "anchors" / member.name)
+    return Ledger(folder, anchor, member.policy, lambda: member.credentials)
+
+
+def test_the_default_budget_holds_eight_default_jobs(group):
+    ledger = group.members[0].ledger
+    assert (ledger.standing.epsilon, ledger.standing.share_used) == (0, 0)
+    for left in range(8, 0, -1):
+        assert ledger.standing.jobs_left == left
+        group.open(PRIVATE)
+        spend(group, 1)
+    assert 9.5 < ledger.standing.epsilon <= 10
+    with pytest.raises(Refusal, match="96% of the budget used, 0 default jobs left"):
+        group.open(PRIVATE)
+
+
+def test_a_dry_run_and_an_unused_reservation_cost_nothing(group):
+    member = group.members[0]
+    head = member.ledger.head
+    member.gate.check(group.offer(PRIVATE))
+    assert member.ledger.head == head
+    for _ in range(20):
+        group.open(PRIVATE)
+    assert member.ledger.standing.jobs_left == 8
+
+
+def test_retries_and_faked_drop_outs_are_charged_up_to_the_reservation(group):
+    group.open(PRIVATE)
+    for _ in range(4):
+        spend(group, 0.25)
+    with pytest.raises(Refusal, match="more than is left"):
+        spend(group, 0.01)
+
+
+def test_a_job_gets_its_reservation_once_however_often_it_is_opened(group):
+    terms = group.open(PRIVATE)
+    spend(group, 0.75)
+    for member in group.members:
+        member.gate.close()
+        member.restart()
+        member.gate.open(terms)
+    with pytest.raises(Refusal, match="more than is left"):
+        spend(group, 0.5)
+    spend(group, 0.25)
+
+
+def test_the_charge_is_on_disk_and_anchored_before_the_noise_is_drawn(group, monkeypatch):
+    def killed():
+        raise KeyboardInterrupt
+
+    group.open(PRIVATE)
+    monkeypatch.setattr(noise, "sampler", killed)
+    with pytest.raises(KeyboardInterrupt):
+        spend(group, 0.5)
+    member = group.members[0]
+    charge = read_ledger(member.folder)[-1]
+    assert charge.link.record.standing.spent > 0
+    assert member.anchor.read() == charge.data
+
+
+@pytest.mark.parametrize("spec", [PRIVATE, EXACT])
+def test_nothing_is_answered_while_the_anchor_cannot_be_written(group, monkeypatch, spec):
+    def full(_):
+        raise OSError("No space left on device")
+
+    group.open(spec)
+    monkeypatch.setattr(group.members[0].anchor, "write", full)
+    for _ in range(2):
+        with pytest.raises(Refusal, match="No space left"):
+            group.sum(Count()) if spec.exact else spend(group, 0.1)
+
+
+def test_one_process_at_a_time(group):
+    member = group.members[0]
+    with pytest.raises(FedxaiError, match="another process"):
+        Ledger(member.folder, member.anchor, member.policy, lambda: member.credentials)
+
+
+def test_a_deleted_ledger_stops_the_client_until_its_owner_starts_anew(group):
+    member = group.members[0]
+    with pytest.raises(FedxaiError, match="only a lost one"):
+        member.restart(anew=True)
+    shutil.rmtree(member.folder)
+    with pytest.raises(FedxaiError, match="ledger has gone"):
+        member.start()
+    member.start(anew=True)
+    member.restart()
+    assert member.ledger.standing.jobs_left == 8
+
+
+@pytest.mark.parametrize("mid_job", [False, True])
+def test_an_old_backup_is_charged_the_difference(group, tmp_path, mid_job):
+    member = group.members[0]
+    if mid_job:
+        terms = group.open(PRIVATE)
+    copy_of(member, tmp_path / "backup")
+    terms = terms if mid_job else group.offer(PRIVATE)
+    for each in group.members:
+        each.gate.open(terms)
+    spend(group, 0.9)
+    spent = member.ledger.standing.spent
+    restore(member, tmp_path / "backup")
+    assert member.ledger.standing.spent == spent
+    member.gate.open(terms)
+    with pytest.raises(Refusal, match="more than is left"):
+        spend(group, 0.5)
+
+
+def test_an_old_backup_does_not_forget_an_exact_answer(group, tmp_path):
+    member = group.members[0]
+    copy_of(member, tmp_path / "backup")
+    group.open(EXACT)
+    group.sum(Count())
+    restore(member, tmp_path / "backup")
+    assert member.ledger.standing.epsilon == math.inf
+    assert member.ledger.standing.jobs_left == 8
+
+
+def test_two_live_copies_of_a_ledger_share_one_budget(group, tmp_path):
+    member = group.members[0]
+    copy_of(member, tmp_path / "copy")
+    twin = twin_of(member, tmp_path / "copy")
+    group.open(PRIVATE)
+    spend(group, 1)
+    twin.reserve("other", b"other", group.terms.cost)
+    assert twin.standing.spent == member.ledger.standing.spent
+    twin.close()
+
+
+def test_a_live_copy_knows_of_the_others_charges_before_it_agrees_to_anything(group, tmp_path):
+    member = group.members[0]
+    member.ledger.reserve("job", b"terms", Cost(1.0))
+    twins = []
+    for name in ("charging", "reserving"):
+        copy_of(member, tmp_path / name)
+        twins.append(twin_of(member, tmp_path / name))
+    charge = Charge("count", b"", Cost(0.9))
+    member.ledger.charge(b"terms", charge)
+    with closing(twins[0]), pytest.raises(Refusal, match="more than is left"):
+        twins[0].charge(b"terms", charge)
+    with closing(twins[1]), pytest.raises(Refusal, match="does not fit"):
+        twins[1].reserve("other", b"other", Cost(1.0))
+
+
+def test_another_ledger_cannot_be_swapped_in(group):
+    first, second = group.members[:2]
+    second.ledger.close()
+    with pytest.raises(FedxaiError, match="belongs to another ledger"):
+        restore(first, second.folder)
+
+
+def test_an_edited_or_damaged_ledger_is_not_used(group):
+    member = group.members[0]
+    group.open(PRIVATE)
+    spend(group, 1)
+    spent = member.ledger.standing.spent
+    member.ledger.close()
+    with sqlite3.connect(member.folder / FILE) as db:
+        edited = member.ledger.head.data.replace(pack(spent), pack(0.0))
+        db.execute("UPDATE entries SET data = ? WHERE data = ?", (edited, member.ledger.head.data))
+    db.close()
+    with pytest.raises(FedxaiError, match="forged or damaged"):
+        member.start()
+    (member.folder / FILE).write_bytes(b"not a database" * 100)
+    with pytest.raises(FedxaiError, match="cannot open .*ledger.db: it is damaged"):
+        member.start()
+
+
+def test_a_newer_format_is_left_alone(group):
+    member = group.members[0]
+    member.ledger.close()
+    with sqlite3.connect(member.folder / FILE) as db:
+        db.execute("PRAGMA user_version = 99")
+    db.close()
+    with pytest.raises(FedxaiError, match="needs a newer fedxai"):
+        member.start()
+
+
+def test_a_new_policy_cannot_lower_what_was_spent(group):
+    member = group.members[0]
+    group.open(PRIVATE)
+    spend(group, 1)
+    before = member.ledger.standing
+    member.policy = Policy(epsilon=40)
+    member.restart()
+    assert member.ledger.standing.epsilon == before.epsilon
+    assert member.ledger.standing.jobs_left > before.jobs_left
+    for policy, message in [
+        (Policy(delta=1e-3), "delta must stay"),
+        (Policy(person_column="id", max_rows_per_person=2), "charged per row"),
+    ]:
+        member.policy = policy
+        with pytest.raises(FedxaiError, match=message):
+            member.restart()
+
+
+def test_a_budget_lowered_during_a_job_holds_at_once(group):
+    terms = group.open(PRIVATE)
+    member = group.members[0]
+    member.policy = replace(member.policy, epsilon=4)
+    member.restart()
+    with pytest.raises(Refusal, match="does not fit"):
+        member.gate.open(terms)
+
+
+def test_of_two_copies_that_charge_at_once_only_one_may_answer(group, tmp_path, monkeypatch):
+    member = group.members[0]
+    member.ledger.reserve("job", b"terms", Cost(1.0))
+    copy_of(member, tmp_path / "copy")
+    twin, write = twin_of(member, tmp_path / "copy"), member.anchor.write
+
+    def overtaken(entry):
+        twin.charge(b"terms", Charge("count", b"", Cost(0.5)))
+        write(entry)
+
+    monkeypatch.setattr(member.anchor, "write", overtaken)
+    with pytest.raises(FedxaiError, match="another copy of this ledger is in use"):
+        member.ledger.charge(b"terms", Charge("count", b"", Cost(0.6)))
+    with pytest.raises(FedxaiError, match="two copies of this ledger"):
+        member.ledger.release()
+    twin.release()
+    with pytest.raises(FedxaiError, match="contradicts"):
+        member.ledger.release()
+    twin.close()
+
+
+def test_a_charge_must_be_of_the_open_job_and_within_its_steps(group):
+    ledger = group.members[0].ledger
+    ledger.reserve("job", b"terms", Cost(0.1, Sgd(0.01, 5.0, 10)))
+    for terms, cost in [(b"other", Cost(0.01)), (b"terms", Cost(sgd=Sgd(0.01, 5.0, 11)))]:
+        with pytest.raises(Refusal, match="more than is left"):
+            ledger.charge(terms, Charge("query", b"", cost))
+
+
+def test_the_person_column_is_fixed_by_the_first_charge(make_group):
+    member = make_group(3, Policy(person_column="typo", max_rows_per_person=2)).members[0]
+    member.policy = replace(member.policy, person_column="visit")
+    member.restart()
+    member.ledger.reserve("job", b"terms", Cost(0.1))
+    member.ledger.charge(b"terms", Charge("count", b"", Cost(0.1)))
+    member.policy = replace(member.policy, person_column="patient")
+    with pytest.raises(FedxaiError, match="personColumn must stay 'visit'"):
+        member.restart()

@@ -1,0 +1,212 @@
+"""The auditor's commands, on a real federation that lives through a renewal and a crash."""
+
+import json
+import os
+import re
+import shlex
+import sqlite3
+import subprocess
+import sys
+from html.parser import HTMLParser
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+import pytest
+from msgspec.structs import replace
+from typer.testing import CliRunner
+
+from fedxai_core.errors import FedxaiError
+from fedxai_core.model.file import decode_model
+from fedxai_core.schema import Column, Schema
+from fedxai_core.spec import JobSpec, NetworkOptions, RuleOptions
+from fedxai_security.audit.log import read_record
+from fedxai_security.audit.verify.bundle import read_bundle
+from fedxai_security.audit.verify.faults import AuditError
+from fedxai_security.privacy import noise
+from fedxai_services.cli.main import app
+from fedxai_services.simulation.local import LocalFederation
+from tests.security.harness import some_rows
+from tests.services.federations import aggregator_thread, client_threads, eventually, finished
+
+NAMES = "<script>alert(1)</script>", "=cmd()", '"><img src=x>\u202e'
+SPEC = JobSpec(Schema(Column(NAMES[2]), (Column(NAMES[0]), Column(NAMES[1]))), holdout=0.3)
+JOBS = {
+    "private": SPEC,
+    "exact": replace(SPEC, exact=True),
+    "unmeasured": replace(SPEC, exact=True, holdout=0, rules=RuleOptions(max_rules=1)),
+}
+if find_spec("torch"):
+    JOBS["network"] = replace(SPEC, method="fedavg", holdout=0, network=NetworkOptions((4,), 2))
+
+
+def fedxai(*words):
+    return CliRunner().invoke(app, list(map(str, words)))
+
+
+def printed(*words):
+    result = fedxai(*words)
+    assert result.exit_code == 0, result.exception
+    return result.stdout
+
+
+def write_rows(path, count, seed=0):
+    rows = some_rows(count, seed)
+    pd.DataFrame(np.c_[rows.x, rows.y], columns=NAMES).to_csv(path, index=False)
+    return {"data": {"file": path.name}, "policy": {"allowExact": True}}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """With the bundle, the heads and the roster that an auditor would hold."""
+    folder = tmp_path_factory.mktemp("audit")
+    clients = {f"c{n}": write_rows(folder / f"c{n}.csv", 2000, n) for n in range(3)}
+    federation = LocalFederation(folder, clients)
+    with client_threads(federation):
+        with aggregator_thread(federation) as aggregator, federation.remote() as remote:
+            federation.wait_for_clients()
+            release, stopped = aggregator.store.release, []
+
+            def fail_at_the_third(record, *rest, **options):
+                """A crash between the clients' answers and the log."""
+                if aggregator.store.job(record.job).rounds == 2:
+                    stopped.append(record)
+                    raise sqlite3.OperationalError("the disk is gone")
+                release(record, *rest, **options)
+
+            aggregator.store.release = fail_at_the_third
+            remote.submit(JOBS["private"], "private")
+            eventually(lambda: stopped)
+        federation.issue("aggregator")
+        with aggregator_thread(federation):
+            federation.wait_for_clients()
+            for name, spec in JOBS.items():
+                with federation.remote() as remote:
+                    remote.submit(spec, name)
+                assert (job := finished(federation, name)).phase == "succeeded", job.error
+            for name in clients:
+                out = folder / f"{name}.head"
+                printed("ledger", "export", "--config", federation.config(name), "--out", out)
+            auditor = federation.config("auditor")
+            printed("audit", "export", "--config", auditor, "--out", folder / "log.bundle")
+    return folder
+
+
+def evidence(folder):
+    return folder / "log.bundle", "--roster", folder / "roster.yaml", "--head", folder
+
+
+def contents(folder):
+    return read_bundle((folder / "log.bundle").read_bytes()).contents
+
+
+def test_a_real_log_verifies_across_a_crash_and_a_renewal(folder):
+    assert len({read_record(link).signed.certificate for link in contents(folder).log}) == 2
+    answer = json.loads(printed("audit", "verify", *evidence(folder), "--json"))
+    verdict = answer["verdict"]
+    assert (answer["fault"], verdict["warnings"], verdict["unchecked"]) == (None, [], [])
+    jobs = {job["name"]: job for job in verdict["jobs"]}
+    assert [job["unreleased"] for job in jobs.values()] == [1] + [0] * (len(JOBS) - 1)
+    assert all(2 < jobs[name]["epsilon"] <= 3 for name, spec in JOBS.items() if not spec.exact)
+    assert sum(jobs["private"]["budget"].values()) == pytest.approx(1)
+
+
+def test_without_heads_it_says_so(folder):
+    assert "Not checked" not in printed("audit", "verify", *evidence(folder))
+    assert "Not checked" in printed("audit", "verify", *evidence(folder)[:3])
+
+
+def test_a_swapped_model_file_fails_by_name(folder, tmp_path):
+    file, model = tmp_path / "model.json", contents(folder).models["exact"]
+    file.write_bytes(model)
+    assert "of the job 'exact'" in printed("audit", "verify", *evidence(folder), "--model", file)
+    file.write_bytes(model.replace(b'"intercept": ', b'"intercept":  ', 1))
+    result = fedxai("audit", "verify", *evidence(folder), "--model", file, "--json")
+    assert result.exit_code == 1 and json.loads(result.stdout)["fault"] == "swapped"
+
+
+def test_no_page_is_made_of_a_bundle_that_fails(folder, tmp_path):
+    bundle, out = tmp_path / "log.bundle", tmp_path / "report.html"
+    bundle.write_bytes((folder / "log.bundle").read_bytes().replace(b"evaluate", b"evacuate", 1))
+    result = fedxai("audit", "report", bundle, *evidence(folder)[1:], "--out", out)
+    assert isinstance(result.exception, AuditError) and not out.exists()
+    result = fedxai("audit", "report", *evidence(folder), "--job", "absent", "--out", out)
+    assert "no job named 'absent'" in str(result.exception)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def count(self, tag, kind=None):
+        return sum(t == tag and kind in (None, a.get("class")) for t, a in self.tags)
+
+
+def report(folder, job):
+    return printed("audit", "report", *evidence(folder), "--job", job, "--out", "-")
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_the_page_shows_what_the_job_has_and_needs_nothing_else(folder, job):
+    html, model = report(folder, job), decode_model(contents(folder).models[job])
+    page = Page(html)
+    assert page.count("li") == len(getattr(model.predictor, "rules", ()))
+    assert bool(page.count("figure")) == (job != "network")
+    assert page.count("polyline", "attack") == bool(model.leakage) == bool(JOBS[job].holdout)
+    assert page.count("polyline", "ceiling") == (not JOBS[job].exact)
+    assert ("Not measured" in page.text) == (not (model.quality and model.leakage))
+    rounds = sum(read_record(link).link.record.job == job for link in contents(folder).log) - 2
+    assert page.count("rect") == rounds
+    assert not re.search(r"\b(nan|inf)\b|url\(|@import|https?:", html)
+    links = [value for _, a in page.tags for key, value in a.items() if key in ("src", "href")]
+    assert all(link.startswith("#") for link in links)
+
+
+def test_column_names_stay_text_in_a_real_browser(folder, tmp_path, tool):
+    (tmp_path / "report.html").write_text(report(folder, "exact"))
+    flags = "headless disable-gpu no-first-run disable-background-networking disable-quic dump-dom"
+    flags += " disable-component-update disable-sync" + " no-sandbox" * (os.geteuid() == 0)
+    command = [tool("chromium"), *(f"--{flag}" for flag in flags.split())]
+    command += [f"--user-data-dir={tmp_path}", (tmp_path / "report.html").as_uri()]
+    page = Page(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    assert page.count("li") and not page.count("script") and not page.count("img")
+    assert all(name.replace("\u202e", r"\u202e") in page.text for name in NAMES)
+    assert "\u202e" not in page.text
+
+
+def test_the_attack_command_reports_a_leaky_job(tmp_path):
+    write_rows(tmp_path / "few.csv", 24)
+    text = printed("audit", "attack", tmp_path / "few.csv", "--exact", "--set", "rowFloor=0")
+    assert "RECOVERED" in text and "claims no epsilon" in text and "\u202e" not in text
+
+
+def test_the_attack_command_fails_if_the_gates_noise_is_too_small(tmp_path, monkeypatch):
+    write_rows(tmp_path / "rows.csv", 3000)
+    found = json.loads(printed("audit", "attack", tmp_path / "rows.csv", "--json"))
+    assert not found["canaries"]["refuted"]
+    sample = noise.sampler()
+    monkeypatch.setattr(noise, "sampler", lambda: lambda total, scale: sample(total, scale / 100))
+    result = fedxai("audit", "attack", tmp_path / "rows.csv")
+    assert "REFUTED" in result.stdout and isinstance(result.exception, FedxaiError)
+
+
+def test_a_simulation_leaves_evidence_that_its_own_hint_verifies(tmp_path):
+    write_rows(tmp_path / "rows.csv", 200)
+    out = tmp_path / "my out"
+    (out / "audit").mkdir(parents=True)
+    (out / "audit/earlier.head").write_bytes(b"from another simulation")
+    command = [sys.executable, "-m", "fedxai_services", "simulate", tmp_path / "rows.csv"]
+    command += ["--exact", "--clients", "3", "--out", out]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    text = printed(*shlex.split(said.rpartition("with: fedxai")[2]))
+    assert "Verified" in text and "Not checked" not in text
+    assert Page((out / "report.html").read_text()).count("li")
+    assert not any(b"PRIVATE KEY" in file.read_bytes() for file in (out / "audit").iterdir())
