@@ -31,3 +31,12 @@ def tool():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def postgres(tool):
+    """A PostgreSQL server of the tests' own. `postgres.database()` is the URL of a new database."""
+    from tests.postgres import Server
+
+    with Server(tool) as server:
+        yield server

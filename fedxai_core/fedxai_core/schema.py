@@ -3,12 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedxai_core import limits
-from fedxai_core.codec import Bools, Floats, Value
+from fedxai_core.codec import Bools, Floats, Ints, Value
 from fedxai_core.errors import require
+
+Outcome = Literal["number", "binary", "classes", "amount"]
 
 
 def fold(name: str) -> str:
@@ -17,12 +21,18 @@ def fold(name: str) -> str:
 
 
 class Column(Value, frozen=True, omit_defaults=True):
-    """A number, or a category if it has `levels`. `missing` lists cells that mean no value."""
+    """A number, or a category if it has `levels`. `missing` lists cells that mean no value.
+
+    A `date` is the number of days since 1970. `trend` declares that an `additive` model's
+    prediction may only rise, or only fall, with this input.
+    """
 
     name: str
     levels: tuple[str, ...] = ()
     bounds: tuple[float, float] | None = None
     missing: tuple[str, ...] = ()
+    date: bool = False
+    trend: Literal["rising", "falling"] | None = None
 
     def __post_init__(self) -> None:
         require(fold(self.name), "a column has no name")
@@ -43,17 +53,58 @@ class Column(Value, frozen=True, omit_defaults=True):
         return len(self.levels) or 1
 
 
-class Schema(Value, frozen=True):
+class Schema(Value, frozen=True, omit_defaults=True):
+    """What a job predicts, and from what. Left open, `outcome` follows from the target.
+
+    `exposure` is the time or size that an `amount` is proportional to.
+    """
+
     target: Column
     inputs: tuple[Column, ...]
+    outcome: Outcome | None = None
+    exposure: Column | None = None
 
     def __post_init__(self) -> None:
         require(self.inputs, "the schema has no inputs")
-        require(not self.target.levels, f"the target {self.target.name!r} must be a number")
+        self._check_outcome()
         limits.check(self.width, limits.FEATURES, "inputs after encoding")
-        names = [fold(column.name) for column in (*self.inputs, self.target)]
+        names = [fold(column.name) for column in self.columns]
         for name in names:
             require(names.count(name) == 1, f"the schema names column {name!r} twice")
+
+    def _check_outcome(self) -> None:
+        levels, name = len(self.target.levels), self.target.name
+        fits, needs = {
+            "number": (levels == 0, "a number"),
+            "amount": (levels == 0, "a number"),
+            "binary": (levels == 2, "a category of two levels"),
+            "classes": (2 <= levels <= limits.CLASSES, f"2 to {limits.CLASSES} levels"),
+        }[self.kind]
+        has = f"has {levels} levels" if levels else "is a number"
+        require(fits, f"the outcome {self.kind} needs {needs}, and the target {name!r} {has}")
+        if self.exposure is not None:
+            require(self.kind == "amount", "only the outcome amount takes an exposure")
+            require(not self.exposure.levels, "the exposure must be a number")
+
+    @property
+    def kind(self) -> Outcome:
+        """The outcome, whether it was stated or not."""
+        levels = len(self.target.levels)
+        return self.outcome or ("binary" if levels == 2 else "classes" if levels else "number")
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """The inputs, the target and any exposure."""
+        return (*self.inputs, self.target, *([self.exposure] if self.exposure else []))
+
+    def usable(self, y: Floats, exposure: Floats | None) -> Bools:
+        """Which rows have a target that fits the outcome, and a positive exposure if any."""
+        usable = np.isfinite(y)
+        if self.target.levels:
+            usable &= y < len(self.target.levels)
+        if self.kind == "amount":
+            usable &= y >= 0
+        return usable if exposure is None else usable & (exposure > 0)
 
     @property
     def width(self) -> int:
@@ -70,19 +121,25 @@ class Rows:
     """One column of `x` per input, in the data's own units.
 
     A category holds its level's index, or the number of levels for "other". NaN is a missing
-    input. `y` is never missing: such rows are dropped when the table is read.
+    input. `y` is never missing, and `exposure` is positive: see `Schema.usable`.
+
+    `persons` is a hash of each row's person, which is the same at every site. `person_rows` is how
+    many rows that person has in the job. Both are None where each row is another person.
     """
 
     x: Floats
     y: Floats
     holdout: Bools | None = None
+    exposure: Floats | None = None
+    persons: NDArray[np.uint64] | None = None
+    person_rows: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, which: slice | Bools | np.typing.NDArray[np.intp]) -> "Rows":
-        holdout = None if self.holdout is None else self.holdout[which]
-        return Rows(self.x[which], self.y[which], holdout)
+        arrays = {name: array[which] for name, array in vars(self).items() if array is not None}
+        return Rows(**arrays)
 
     def chunks(self, size: int) -> Iterator["Rows"]:
         for start in range(0, len(self), size):

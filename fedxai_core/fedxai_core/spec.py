@@ -5,6 +5,7 @@ from typing import Literal
 from fedxai_core import limits
 from fedxai_core.codec import Value
 from fedxai_core.errors import require
+from fedxai_core.filters import MOST_COMPARISONS, Comparison
 from fedxai_core.limits import ROW_FLOOR
 from fedxai_core.model.file import Method
 from fedxai_core.model.network import layer_shapes
@@ -61,8 +62,10 @@ class NetworkOptions(Value, frozen=True):
 class JobSpec(Value, frozen=True):
     """A job is private at `epsilon` unless it is `exact`.
 
-    The unit of privacy is one row or, with `rows_per_person`, one person. `colluders` is how
-    many clients may side with the aggregator; left open, it is a third of the roster.
+    `colluders` is how many clients may side with the aggregator; left open, it is a third of the
+    roster. `rows_per_person` uses fewer of a person's rows than a site's catalogue allows. A
+    private job may name its `clients`, or go ahead with any `min_clients` that accept it.
+    `schema_share` is the part of the budget that went into drafting the schema from the rows.
     """
 
     schema: Schema
@@ -76,6 +79,10 @@ class JobSpec(Value, frozen=True):
     row_floor: int = ROW_FLOOR
     rules: RuleOptions = RuleOptions()
     network: NetworkOptions = NetworkOptions()
+    filter: tuple[Comparison, ...] = ()
+    clients: tuple[str, ...] = ()
+    min_clients: int | None = None
+    schema_share: float = 0.0
 
     def __post_init__(self) -> None:
         require(0.01 <= self.epsilon <= 1000, "epsilon must be between 0.01 and 1000")
@@ -89,10 +96,18 @@ class JobSpec(Value, frozen=True):
             self.exact or self.method != "merge",
             "merge runs only as an exact job: one row can change every local rule",
         )
+        limits.check(len(self.filter), MOST_COMPARISONS, "comparisons in a filter")
         require(
-            self.exact or self.method != "fedavg" or self.rows_per_person is None,
-            "private fedavg protects rows, not persons: use tsk",
+            not (self.exact and self.filter),
+            "a filter needs noise: two exact jobs with like filters could isolate a person",
         )
+        limits.check(len(self.clients), limits.CLIENTS, "clients")
+        require(0 <= (self.min_clients or 0) <= limits.CLIENTS, "minClients must count clients")
+        require(
+            not (self.exact and (self.clients or self.min_clients)),
+            "an exact job needs the whole roster, so it cannot take clients or minClients",
+        )
+        require(0 <= self.schema_share <= 0.5, "schemaShare must be between 0 and 0.5")
 
     @property
     def unit(self) -> Literal["row", "person"]:

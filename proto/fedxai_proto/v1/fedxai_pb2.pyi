@@ -17,13 +17,14 @@ class Chunk(_message.Message):
     def __init__(self, offset: _Optional[int] = ..., data: _Optional[bytes] = ..., last: _Optional[bool] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "welcome", "offer", "cohort", "round", "close", "receipts")
+    __slots__ = ("id", "welcome", "offer", "cohort", "round", "close", "capsules", "receipts")
     ID_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
     COHORT_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CLOSE_FIELD_NUMBER: _ClassVar[int]
+    CAPSULES_FIELD_NUMBER: _ClassVar[int]
     RECEIPTS_FIELD_NUMBER: _ClassVar[int]
     id: int
     welcome: Welcome
@@ -31,8 +32,9 @@ class Request(_message.Message):
     cohort: bytes
     round: Round
     close: Close
+    capsules: Capsules
     receipts: int
-    def __init__(self, id: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., cohort: _Optional[bytes] = ..., round: _Optional[_Union[Round, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., receipts: _Optional[int] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., cohort: _Optional[bytes] = ..., round: _Optional[_Union[Round, _Mapping]] = ..., close: _Optional[_Union[Close, _Mapping]] = ..., capsules: _Optional[_Union[Capsules, _Mapping]] = ..., receipts: _Optional[int] = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("proof",)
@@ -48,13 +50,21 @@ class Offer(_message.Message):
     dry_run: bool
     def __init__(self, terms: _Optional[bytes] = ..., dry_run: _Optional[bool] = ...) -> None: ...
 
+class Capsules(_message.Message):
+    __slots__ = ("signed",)
+    SIGNED_FIELD_NUMBER: _ClassVar[int]
+    signed: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, signed: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
 class Round(_message.Message):
-    __slots__ = ("query", "view")
+    __slots__ = ("query", "view", "sensitivity")
     QUERY_FIELD_NUMBER: _ClassVar[int]
     VIEW_FIELD_NUMBER: _ClassVar[int]
+    SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
     query: Chunk
     view: bytes
-    def __init__(self, query: _Optional[_Union[Chunk, _Mapping]] = ..., view: _Optional[bytes] = ...) -> None: ...
+    sensitivity: int
+    def __init__(self, query: _Optional[_Union[Chunk, _Mapping]] = ..., view: _Optional[bytes] = ..., sensitivity: _Optional[int] = ...) -> None: ...
 
 class Close(_message.Message):
     __slots__ = ("model",)
@@ -63,40 +73,46 @@ class Close(_message.Message):
     def __init__(self, model: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "hello", "done", "refusal", "answer", "receipts")
+    __slots__ = ("id", "hello", "done", "refusal", "answer", "farewell", "receipts")
     ID_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     ANSWER_FIELD_NUMBER: _ClassVar[int]
+    FAREWELL_FIELD_NUMBER: _ClassVar[int]
     RECEIPTS_FIELD_NUMBER: _ClassVar[int]
     id: int
     hello: Hello
     done: Done
     refusal: Refusal
     answer: Chunk
+    farewell: str
     receipts: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., answer: _Optional[_Union[Chunk, _Mapping]] = ..., receipts: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., answer: _Optional[_Union[Chunk, _Mapping]] = ..., farewell: _Optional[str] = ..., receipts: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "signed_key", "nonce", "head")
+    __slots__ = ("protocol", "signed_key", "nonce", "head", "offer")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     SIGNED_KEY_FIELD_NUMBER: _ClassVar[int]
     NONCE_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     signed_key: bytes
     nonce: bytes
     head: bytes
-    def __init__(self, protocol: _Optional[int] = ..., signed_key: _Optional[bytes] = ..., nonce: _Optional[bytes] = ..., head: _Optional[bytes] = ...) -> None: ...
+    offer: bytes
+    def __init__(self, protocol: _Optional[int] = ..., signed_key: _Optional[bytes] = ..., nonce: _Optional[bytes] = ..., head: _Optional[bytes] = ..., offer: _Optional[bytes] = ...) -> None: ...
 
 class Done(_message.Message):
-    __slots__ = ("last_round", "rho_spent")
+    __slots__ = ("last_round", "rho_spent", "capsules")
     LAST_ROUND_FIELD_NUMBER: _ClassVar[int]
     RHO_SPENT_FIELD_NUMBER: _ClassVar[int]
+    CAPSULES_FIELD_NUMBER: _ClassVar[int]
     last_round: int
     rho_spent: float
-    def __init__(self, last_round: _Optional[int] = ..., rho_spent: _Optional[float] = ...) -> None: ...
+    capsules: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, last_round: _Optional[int] = ..., rho_spent: _Optional[float] = ..., capsules: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("reason", "message")
@@ -127,16 +143,18 @@ class Description(_message.Message):
     def __init__(self, federation: _Optional[str] = ..., version: _Optional[str] = ..., protocol: _Optional[int] = ..., time: _Optional[float] = ..., clients: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., schema: _Optional[str] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("name", "connected", "budget", "refusal")
+    __slots__ = ("name", "connected", "budget", "refusal", "offer")
     NAME_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_FIELD_NUMBER: _ClassVar[int]
     BUDGET_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
     name: str
     connected: bool
     budget: Budget
     refusal: str
-    def __init__(self, name: _Optional[str] = ..., connected: _Optional[bool] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., refusal: _Optional[str] = ...) -> None: ...
+    offer: str
+    def __init__(self, name: _Optional[str] = ..., connected: _Optional[bool] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., refusal: _Optional[str] = ..., offer: _Optional[str] = ...) -> None: ...
 
 class Budget(_message.Message):
     __slots__ = ("share_used", "default_jobs_left", "epsilon_spent", "epsilon", "unit")
