@@ -13,7 +13,8 @@ import grpc
 
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_proto.v1 import fedxai_pb2_grpc as stubs
-from fedxai_services.config import AggregatorConfig, ClientConfig, load
+from fedxai_services.aggregator.config import AggregatorConfig
+from fedxai_services.config import ClientConfig, load
 from fedxai_services.network.transport import dial, options
 from fedxai_services.network.trust import Trust
 from fedxai_services.simulation.local import LocalFederation

@@ -21,8 +21,9 @@ from fedxai_core.queries.count import Count
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables import draft_schema, read_table
 from fedxai_core.tables.sample import sample_schema
+from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.service import Aggregator
-from fedxai_services.config import AggregatorConfig, load
+from fedxai_services.config import load
 from fedxai_services.simulation import sites
 from fedxai_services.simulation.local import LocalFederation, free_address
 

@@ -11,8 +11,9 @@ from fedxai_security.durable.database import InUse, consistent_copy, stage
 from fedxai_security.identity.roster import Signed, identity_of, load_certificate
 from fedxai_security.ledger import ledger
 from fedxai_security.ledger.entries import read_entry
+from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.client.service import anchor_of, open_ledger
-from fedxai_services.config import AggregatorConfig, ClientConfig, convert, read_yaml
+from fedxai_services.config import ClientConfig, convert, read_yaml
 from fedxai_services.network.trust import Trust
 from fedxai_services.storage import store
 

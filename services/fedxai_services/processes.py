@@ -15,7 +15,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedxai_core.errors import FedxaiError
-from fedxai_services.config import AggregatorConfig, ClientConfig, load
+from fedxai_services.aggregator.config import AggregatorConfig
+from fedxai_services.config import ClientConfig, load
 from fedxai_services.logs import log
 
 

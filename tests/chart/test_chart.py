@@ -11,7 +11,8 @@ from fedxai_core.spec import JobSpec
 from fedxai_core.tables import ReadOptions
 from fedxai_security.identity import pki
 from fedxai_security.policy import Policy
-from fedxai_services.config import AggregatorConfig, CallerConfig, ClientConfig, convert
+from fedxai_services.aggregator.config import AggregatorConfig
+from fedxai_services.config import CallerConfig, ClientConfig, convert
 from fedxai_services.network.trust import load_roster
 
 CHART = Path(__file__).parents[2] / "charts/fedxai"

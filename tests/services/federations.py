@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fedxai_core.model.file import decode_model
+from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.service import Aggregator
 from fedxai_services.client.service import Client
-from fedxai_services.config import AggregatorConfig, ClientConfig, load
+from fedxai_services.config import ClientConfig, load
 from fedxai_services.simulation.local import LocalFederation
 
 

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from fedxai_core.errors import FedxaiError, require
+from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.session import Session
-from fedxai_services.config import AggregatorConfig
 
 # What each failure counts against a client. With MOST_STRIKES since its last sum, it is out.
 DROP_OUT, REFUSAL, STALL = 1, 2, 3

@@ -11,11 +11,11 @@ from fedxai_core.errors import FedxaiError
 from fedxai_core.model.file import encode_model
 from fedxai_core.spec import JobSpec
 from fedxai_proto.v1 import fedxai_pb2 as pb
+from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.hub import Hub, Signal
 from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.session import Disconnected, Refused, Session
 from fedxai_services.aggregator.training import Training, colluders_for, persist
-from fedxai_services.config import AggregatorConfig
 from fedxai_services.logs import log
 from fedxai_services.storage.store import Job, Store
 

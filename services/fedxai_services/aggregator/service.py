@@ -10,10 +10,10 @@ from fedxai_core.errors import FedxaiError
 from fedxai_proto.v1 import fedxai_pb2_grpc as stubs
 from fedxai_security.identity.roster import ROLES
 from fedxai_services.aggregator.api import Api
+from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.jobs import Jobs
 from fedxai_services.aggregator.metrics import Metrics
-from fedxai_services.config import AggregatorConfig
 from fedxai_services.logs import log
 from fedxai_services.network.transport import options
 from fedxai_services.network.trust import REFRESH_SECONDS, Trust

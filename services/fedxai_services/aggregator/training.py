@@ -23,10 +23,10 @@ from fedxai_security.privacy.accounting import cost_of
 from fedxai_security.secure_sum.fixed_point import Layout
 from fedxai_security.secure_sum.views import Terms, View, default_colluders
 from fedxai_services.aggregator.attendance import Attendance
+from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.rounds import Rounds
-from fedxai_services.config import AggregatorConfig
 from fedxai_services.logs import log
 from fedxai_services.storage.store import Job, Journalled, Store
 

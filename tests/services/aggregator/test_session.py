@@ -12,10 +12,11 @@ from fedxai_security.identity.pki import issue
 from fedxai_security.identity.roster import Credentials, Identity
 from fedxai_security.secure_sum.fixed_point import Layout
 from fedxai_security.secure_sum.views import View
+from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.service import Aggregator
 from fedxai_services.aggregator.session import Refused, Session
 from fedxai_services.aggregator.tally import Tally
-from fedxai_services.config import AggregatorConfig, load
+from fedxai_services.config import load
 from fedxai_services.simulation.local import FEDERATION
 from tests.security.harness import some_rows
 from tests.services.federations import federation_of

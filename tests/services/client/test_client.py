@@ -16,12 +16,13 @@ from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_security.identity import pki
 from fedxai_security.identity.chain import seal
 from fedxai_security.identity.roster import Credentials, Identity
+from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.service import Aggregator
 from fedxai_services.client import source
 from fedxai_services.client.responder import Responder
 from fedxai_services.client.service import Client
 from fedxai_services.client.source import TableSource
-from fedxai_services.config import AggregatorConfig, ClientConfig, Data, load
+from fedxai_services.config import ClientConfig, Data, load
 from fedxai_services.network.trust import Trust
 from fedxai_services.simulation.local import FEDERATION
 from tests.security.harness import EXACT, SCHEMA, some_rows

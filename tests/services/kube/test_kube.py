@@ -17,8 +17,9 @@ from fedxai_security.identity.roster import Credentials, Identity
 from fedxai_security.ledger.ledger import Ledger
 from fedxai_security.policy import Policy
 from fedxai_services.aggregator import trainingjobs
+from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.service import Aggregator
-from fedxai_services.config import AggregatorConfig, load
+from fedxai_services.config import load
 from fedxai_services.kube.anchor import ConfigMapAnchor
 from fedxai_services.kube.api import TRAINING_JOB, ApiError, Namespace
 from fedxai_services.kube.certificates import renew
