@@ -11,9 +11,12 @@ R = TypeVar("R")
 
 
 class Link(Value, Generic[R], frozen=True):
-    """`chain` is a random name for the whole chain. `previous` is the last link's digest."""
+    """`chain` is a random name for the whole chain. `previous` is the last link's digest.
 
-    version: Literal[1]
+    Version 1 is what fedxai 0.1.0 wrote, which signed even outside its certificate's dates.
+    """
+
+    version: Literal[1, 2]
     chain: bytes
     sequence: int
     previous: bytes
@@ -39,10 +42,13 @@ class Sealed(NamedTuple, Generic[R]):
 def seal(
     record: R, after: Sealed[R] | None, credentials: Credentials, purpose: Purpose, now: float
 ) -> Sealed[R]:
+    """The link that follows `after`, or the first of a new chain. Raises `IdentityError` if the
+    certificate is not valid `now`: such a link would spoil the chain for good."""
+    credentials.check_dates(now)
     if after is None:
-        link = Link(1, os.urandom(16), 1, b"", now, record)
+        link = Link(2, os.urandom(16), 1, b"", now, record)
     else:
-        link = Link(1, after.link.chain, after.link.sequence + 1, after.digest, now, record)
+        link = Link(2, after.link.chain, after.link.sequence + 1, after.digest, now, record)
     signed = credentials.sign(purpose, pack(link))
     return Sealed(link, signed, pack(signed))
 

@@ -109,6 +109,10 @@ class Credentials:
         self.expires = self.certificate.not_valid_after_utc.timestamp()
         self._der = self.certificate.public_bytes(serialization.Encoding.DER)
 
+    def check_dates(self, now: float) -> None:
+        """Raises unless the certificate is valid `now`."""
+        _check_dates(self.certificate, f"the certificate of {self.identity.name!r}", now)
+
     def sign(self, purpose: Purpose, body: bytes) -> Signed:
         return Signed(body, self._key.sign(_message(purpose, body), _ECDSA), self._der)
 

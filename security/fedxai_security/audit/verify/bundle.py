@@ -68,11 +68,13 @@ class HeadFile(Value, frozen=True):
 
 
 def make_bundle(contents: Contents, credentials: Credentials, now: float) -> bytes:
+    credentials.check_dates(now)
     seal = Seal(now, len(contents.log), contents.digest())
     return pack(Bundle(BUNDLE, VERSION, contents, credentials.sign("head", pack(seal))))
 
 
 def make_head(entries: list[bytes], credentials: Credentials, now: float) -> bytes:
+    credentials.check_dates(now)
     return pack(HeadFile(HEAD, VERSION, credentials.sign("head", pack(Head(now, entries)))))
 
 
