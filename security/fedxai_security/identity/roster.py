@@ -17,7 +17,7 @@ from fedxai_core.errors import FedxaiError, require
 
 Role = Literal["aggregator", "client", "operator", "auditor"]
 ROLES: tuple[Role, ...] = get_args(Role)
-Purpose = Literal["key", "welcome", "ledger", "log", "head"]
+Purpose = Literal["key", "capsule", "welcome", "ledger", "log", "head"]
 
 _NAME = "[a-z0-9](?:[a-z0-9.-]{0,61}[a-z0-9])?"
 _URI = re.compile(f"spiffe://({_NAME})/({'|'.join(ROLES)})/({_NAME})")
@@ -163,8 +163,8 @@ class Roster:
         cas = {ca for (role, _), own in self.members.items() if role in roles for ca in own}
         return b"".join(sorted(ca.public_bytes(serialization.Encoding.PEM) for ca in cas))
 
-    def identify(self, certificate: x509.Certificate, roles: Sequence[Role], now: float) -> Vouched:
-        """Raises unless this name's own CA issued the certificate, and both are valid `now`."""
+    def issuer(self, certificate: x509.Certificate, roles: Sequence[Role]) -> x509.Certificate:
+        """The CA that vouches for the certificate's name in one of `roles`, whatever the date."""
         identity = federation, role, name = identity_of(certificate)
         if federation != self.federation:
             raise IdentityError(f"{identity} is not of the federation {self.federation!r}")
@@ -175,10 +175,14 @@ class Roster:
         issuers = [ca for ca in self.members[role, name] if _issued(certificate, ca)]
         if not issuers:
             raise IdentityError(f"the certificate of {name!r} is not from its CA on the roster")
-        issuer = max(issuers, key=lambda ca: ca.not_valid_after_utc)
+        return max(issuers, key=lambda ca: ca.not_valid_after_utc)
+
+    def identify(self, certificate: x509.Certificate, roles: Sequence[Role], now: float) -> Vouched:
+        """Raises unless this name's own CA issued the certificate, and both are valid `now`."""
+        issuer, identity = self.issuer(certificate, roles), identity_of(certificate)
         ends = (
-            _check_dates(certificate, f"the certificate of {name!r}", now),
-            _check_dates(issuer, f"the CA of {name!r}", now),
+            _check_dates(certificate, f"the certificate of {identity.name!r}", now),
+            _check_dates(issuer, f"the CA of {identity.name!r}", now),
         )
         return Vouched(identity, min(ends))
 

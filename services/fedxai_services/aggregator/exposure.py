@@ -10,10 +10,10 @@ from prometheus_client import Metric
 
 from fedxai_core.codec import unpack
 from fedxai_core.formats import safe
-from fedxai_core.learning.steps.leakage import auc_ceiling, tpr_ceiling
 from fedxai_core.model.file import Model
 from fedxai_core.model.rules import RuleBase
 from fedxai_core.schema import Schema, fold
+from fedxai_security.audit.ceilings import auc_ceiling, tpr_ceiling
 from fedxai_security.audit.log import Released
 from fedxai_security.secure_sum.views import View
 from fedxai_services.observability.metrics import gauge, gauges
@@ -85,10 +85,10 @@ def model_families(model: Model | None, finished: float | None) -> Iterator[Metr
         {(privacy.unit,): privacy.epsilon or math.inf} if privacy else {},
     )
     auc = tpr = _UNMEASURED
-    if leakage and privacy:
-        auc = *astuple(leakage.auc), auc_ceiling(privacy)
+    if model and leakage:
+        auc = *astuple(leakage.auc), auc_ceiling(model)
         if leakage.tpr:
-            tpr = *astuple(leakage.tpr), tpr_ceiling(privacy)
+            tpr = *astuple(leakage.tpr), tpr_ceiling(model)
     yield from _attack("auc", "AUC", *auc)
     yield from _attack("tpr", "true positive rate at 1% false positives", *tpr)
     rules = model.predictor.rules if model and isinstance(model.predictor, RuleBase) else ()
@@ -107,8 +107,10 @@ def model_families(model: Model | None, finished: float | None) -> Iterator[Metr
 def _attack(figure: str, what: str, *values: float | None) -> Iterator[Metric]:
     value, low, high, ceiling = values
     name = f"fedxai_leakage_membership_{figure}"
-    text = f"The {what} of a membership attack on the latest model"
+    text = f"A check of overfitting: the {what} with which errors tell the latest model's rows"
     yield gauge(name, f"{text}.", value)
-    yield gauge(f"{name}_low", f"{text}: its 95% interval's lower end.", low)
-    yield gauge(f"{name}_high", f"{text}: the upper end.", high)
-    yield gauge(f"{name}_ceiling", f"{text}: the most that epsilon allows.", ceiling)
+    yield gauge(f"{name}_low", f"{text}; its 95% interval's lower end.", low)
+    yield gauge(f"{name}_high", f"{text}; the upper end.", high)
+    yield gauge(
+        f"{name}_ceiling", f"The most {what} that the guarantee leaves to any attack.", ceiling
+    )

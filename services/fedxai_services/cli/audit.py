@@ -134,17 +134,19 @@ def verify(
 
     try:
         verdict = _verified(bundle.read_bytes(), rosters, heads, lost)
-        job = job_behind(model.read_bytes(), verdict) if model else None
+        job, is_lost = job_behind(model.read_bytes(), verdict) if model else (None, False)
     except AuditError as error:
         if as_json:
             sys.stdout.buffer.write(to_json({"fault": error.fault, "detail": error.detail}))
         raise
     if as_json:
-        sys.stdout.buffer.write(to_json({"fault": None, "modelOf": job, "verdict": verdict}))
+        answer = {"fault": None, "modelOf": job, "modelLost": is_lost, "verdict": verdict}
+        sys.stdout.buffer.write(to_json(answer))
         return
     print(*_verdict_lines(verdict), sep="\n")
     if job:
-        print(*labelled("Model", f"{model} is the model of the job {job!r}.", 13), sep="\n")
+        whose = f"the lost job {job!r}, as its clients signed" if is_lost else f"the job {job!r}"
+        print(*labelled("Model", f"{model} is the model of {whose}.", 13), sep="\n")
 
 
 @app.command()
@@ -159,8 +161,16 @@ def report(
     """Verify a bundle, and write one self-contained page about one of its jobs."""
     from fedxai_services.report.page import render_report
 
-    data = bundle.read_bytes()
-    save(render_report(data, _verified(data, rosters, heads, lost), job).encode(), out)
+    try:
+        data = bundle.read_bytes()
+        verdict = _verified(data, rosters, heads, lost)
+    except Exception:
+        # The older page says "Verified". It is kept, since it shows that the log once passed.
+        if out != Path("-") and out.is_file():
+            aside = out.replace(out.with_name(f"{out.name}.superseded"))
+            print(f"Moved the older {out} to {aside}", file=sys.stderr)
+        raise
+    save(render_report(data, verdict, job).encode(), out)
 
 
 def _attack_lines(found: "Attacks", spec: "JobSpec") -> Iterator[str]:

@@ -25,6 +25,8 @@ def signed_head(config: Path) -> bytes:
 
 def leave_evidence(federation: LocalFederation, out: Path) -> str:
     """Writes `out/audit` and `out/report.html`. Returns the command that verifies the log."""
+    # Should anything below fail, an earlier simulation's page must not pass for this one's.
+    (out / "report.html").unlink(missing_ok=True)
     heads = {f"{name}.head": signed_head(federation.config(name)) for name in federation.clients}
     with federation.remote("auditor") as remote:
         bundle = remote.audit_bundle()

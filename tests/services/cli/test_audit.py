@@ -130,6 +130,10 @@ def test_no_page_is_made_of_a_bundle_that_fails(folder, tmp_path):
     bundle.write_bytes((folder / "log.bundle").read_bytes().replace(b"evaluate", b"evacuate", 1))
     result = fedxai("audit", "report", bundle, *evidence(folder)[1:], "--out", out)
     assert isinstance(result.exception, AuditError) and not out.exists()
+    printed("audit", "report", *evidence(folder), "--out", out)
+    older = out.read_bytes()
+    assert fedxai("audit", "report", bundle, *evidence(folder)[1:], "--out", out).exit_code
+    assert not out.exists() and (tmp_path / "report.html.superseded").read_bytes() == older
     result = fedxai("audit", "report", *evidence(folder), "--job", "absent", "--out", out)
     assert "no job named 'absent'" in str(result.exception)
 

@@ -19,14 +19,15 @@ from fedxai_security.privacy.accounting import Cost
 @dataclass
 class Part:
     """What one ledger says of one job. An exact entry is written only when a process first answers,
-    and later entries bring the count of `exact_sums` up to date."""
+    and later entries bring the count of `exact_sums` up to date. The job was closed with `models`:
+    more than one only if a restored aggregator ran its end again."""
 
     account: Account
     charges: list[Charge] = field(default_factory=list)
     exact_sums: int = 0
     exact_entries: int = 0
     closed: bool = False
-    model: bytes = b""
+    models: list[bytes] = field(default_factory=list)
 
 
 @dataclass
@@ -42,10 +43,6 @@ class Book:
     confirmed: float | None = None
 
 
-def _releases(entry: Entry) -> object:
-    return entry.kind in ("reserve", "charge", "exact") or entry.model
-
-
 def read_books(
     receipts: Iterable[bytes], heads: Mapping[str, bytes], signers: Signers
 ) -> list[Book]:
@@ -55,7 +52,7 @@ def read_books(
 
     def add(data: bytes, what: str) -> tuple[str, Sealed[Entry]]:
         if data not in known:
-            client, entry = known[data] = signers.link(data, Link[Entry], "ledger", what, _releases)
+            client, entry = known[data] = signers.link(data, Link[Entry], "ledger", what)
             number = entry.link.sequence
             same = chains[client, entry.link.chain].setdefault(number, entry).digest == entry.digest
             expect(same, "forged", f"the ledger of {client} has two entries numbered {number}")
@@ -150,7 +147,7 @@ def _enter(book: Book, entry: Entry, what: str, skipped: bool) -> None:
         )
         spent += cost.renyi(budget.order)
         part.account, part.closed = account, entry.kind == "close"
-        part.model = entry.model or part.model
+        part.models += [entry.model] if entry.model else []
         part.exact_sums += 0 if skipped else exact_sums
         part.exact_entries += entry.kind == "exact"
     expect(

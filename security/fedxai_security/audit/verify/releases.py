@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fedxai_core.codec import digest, unpack
-from fedxai_security.audit.log import Ended, Record, Released, Started
+from fedxai_security.audit.log import Ended, Handled, Record, Released, Started
 from fedxai_security.audit.verify.faults import AuditError, blaming, expect
 from fedxai_security.audit.verify.signers import Signers
 from fedxai_security.identity.chain import Link
@@ -26,7 +26,7 @@ class Release(NamedTuple):
 
 @dataclass
 class Job:
-    """`digest` is that of the terms, by which ledgers know the job."""
+    """`digest` is that of the terms, by which ledgers know the job. Entry `end` ends it."""
 
     terms: Terms
     digest: bytes
@@ -34,6 +34,7 @@ class Job:
     started: float
     releases: list[Release] = field(default_factory=list)
     ended: Ended | None = None
+    end: int = 0
 
     @property
     def phase(self) -> str:
@@ -43,13 +44,10 @@ class Job:
         return f"the job {self.terms.job!r}"
 
 
-def _releases(record: Record) -> object:
-    return not isinstance(record, Ended) or record.model
-
-
-def _links(log: Sequence[bytes], signers: Signers) -> list[Link[Record]]:
+def read_log(log: Sequence[bytes], signers: Signers) -> list[Link[Record]]:
+    """The links of one whole chain, which the aggregator signed."""
     sealed = [
-        signers.link(data, Link[Record], "log", f"entry {place} of the log", _releases)[1]
+        signers.link(data, Link[Record], "log", f"entry {place} of the log")[1]
         for place, data in enumerate(log, 1)
     ]
     chains, numbers = {s.link.chain for s in sealed}, {s.link.sequence for s in sealed}
@@ -66,16 +64,18 @@ def _links(log: Sequence[bytes], signers: Signers) -> list[Link[Record]]:
     return [entry.link for entry in sealed]
 
 
-def read_jobs(log: Sequence[bytes], signers: Signers) -> list[Job]:
+def read_jobs(links: Sequence[Link[Record]], signers: Signers) -> list[Job]:
     """The jobs that started, in order."""
     jobs: list[Job] = []
     names = set[str]()
-    for link in _links(log, signers):
+    for link in links:
         record, what = link.record, f"entry {link.sequence} of the log"
+        if isinstance(record, Handled):
+            continue
         running = jobs[-1] if jobs and not jobs[-1].ended else None
         if running and running.terms.job == record.job and not isinstance(record, Started):
             if isinstance(record, Ended):
-                running.ended = record
+                running.ended, running.end = record, link.sequence
             else:
                 running.releases.append(_release(record, link.time, running, what))
             continue
@@ -84,7 +84,7 @@ def read_jobs(log: Sequence[bytes], signers: Signers) -> list[Job]:
         if isinstance(record, Started):
             expect(not running, "truncated", f"{what} starts a job, and {running} has no end")
             jobs.append(_job(record, link.time, signers, what))
-        elif _releases(record) or (isinstance(record, Ended) and record.phase == "succeeded"):
+        elif isinstance(record, Released) or record.model or record.phase == "succeeded":
             raise AuditError("truncated", f"the log lacks the start of the job {record.job!r}")
     for job in jobs:
         _check_rounds(job)

@@ -1,14 +1,14 @@
 """Who signed what, judged by the auditor's own rosters at the time of signing."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 from cryptography import x509
 
 from fedxai_core.codec import unpack
 from fedxai_core.errors import require
-from fedxai_security.audit.verify.bundle import Head, Seal
+from fedxai_security.audit.verify.bundle import Head, Seal, date
 from fedxai_security.audit.verify.faults import blaming, expect
 from fedxai_security.identity.chain import Link, Sealed
 from fedxai_security.identity.roster import (
@@ -26,6 +26,12 @@ Dated = TypeVar("Dated", Head, Seal)
 
 _HINT = "(for a member that has left, or a CA that was replaced, give the earlier roster too)"
 
+_Dates = tuple[float, float]
+
+
+def _dates(certificate: x509.Certificate) -> _Dates:
+    return certificate.not_valid_before_utc.timestamp(), certificate.not_valid_after_utc.timestamp()
+
 
 class Signers:
     """The first roster is today's. The others add former members and replaced CAs.
@@ -42,8 +48,8 @@ class Signers:
             for member, authorities in roster.members.items():
                 members[member] += authorities
         self.ever = Roster(self.today.federation, members)
-        self.warnings: list[str] = []
-        self._valid: dict[tuple[bytes, Role], tuple[str, float, float]] = {}
+        self._known: dict[tuple[bytes, Role], tuple[str, _Dates, _Dates]] = {}
+        self._lapses = defaultdict[tuple[str, str], list[float]](list)
 
     def dated(self, signed: Signed, kind: type[Dated], role: Role, what: str) -> tuple[str, Dated]:
         """A seal or a head, and the name of its signer."""
@@ -57,41 +63,50 @@ class Signers:
         return name, body
 
     def link(
-        self,
-        data: bytes,
-        kind: type[Link[R]],
-        purpose: Purpose,
-        what: str,
-        releases: Callable[[R], object],
+        self, data: bytes, kind: type[Link[R]], purpose: Purpose, what: str
     ) -> tuple[str, Sealed[R]]:
         """A link, and the name of its signer.
 
-        A party whose certificate has run out still notes that a job has failed, so a record that
-        `releases` nothing earns only a warning for that.
+        A link outside its certificate's dates is forged, unless 0.1.0 wrote it, which did not
+        look. That, and a link outside the dates of the CA, which a signer is not told, earn a
+        warning. The seal or the head that vouches for such a link must be within all dates.
         """
         role: Role = "aggregator" if purpose == "log" else "client"
         with blaming("edited", what):
             signed = unpack(data, Signed, "it")
             certificate = check_signature(signed, purpose)
             link = unpack(signed.body, kind, "it")
-        name, start, end = self._valid.get((signed.certificate, role), ("", 1, 0))
-        if not start <= link.time <= end:
+        if (signed.certificate, role) not in self._known:
             with blaming("forged", what):
-                expiry = certificate.not_valid_after_utc.timestamp()
-                lapsed = link.time > expiry and not releases(link.record)
-                name = self._identify(signed, certificate, role, expiry if lapsed else link.time)
-            if lapsed:
-                self.warnings.append(f"{name} signed {what} after its certificate had expired.")
+                self._known[signed.certificate, role] = self._vouch(certificate, role)
+        name, own, issuer = self._known[signed.certificate, role]
         expect(0 <= link.time < 2**37, "forged", f"{what} has no real date")
+        if not own[0] <= link.time <= own[1]:
+            expect(
+                link.version == 1,
+                "forged",
+                f"{what} is dated {date(link.time)}, and the certificate of {name!r} is valid "
+                f"from {date(own[0])} to {date(own[1])}",
+            )
+            self._lapses[name, "its certificate (fedxai 0.1.0 did not check them)"].append(
+                link.time
+            )
+        elif not issuer[0] <= link.time <= issuer[1]:
+            self._lapses[name, "its CA"].append(link.time)
         return name, Sealed(link, signed, data)
 
-    def _identify(
-        self, signed: Signed, certificate: x509.Certificate, role: Role, time: float
-    ) -> str:
+    def _vouch(self, certificate: x509.Certificate, role: Role) -> tuple[str, _Dates, _Dates]:
         try:
-            identity, until = self.ever.identify(certificate, [role], time)
+            issuer = self.ever.issuer(certificate, [role])
         except IdentityError as error:
             hint = _HINT if "roster" in str(error) else ""
             raise IdentityError(f"{error} {hint}".rstrip()) from None
-        self._valid[signed.certificate, role] = identity.name, time, until
-        return identity.name
+        return identity_of(certificate).name, _dates(certificate), _dates(issuer)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"{name} signed {len(times)} of its entries outside the dates of {whose}, the first "
+            f"at {date(min(times))}. Either they had passed, or its clock was wrong."
+            for (name, whose), times in self._lapses.items()
+        ]

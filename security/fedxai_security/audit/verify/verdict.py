@@ -14,11 +14,35 @@ class Round(Value, frozen=True):
     seconds: float
 
 
+class Event(Value, frozen=True):
+    """A change in a client's ledger, or something done with a model. `text` is a whole sentence.
+
+    `kind` is policy, catalogue, approval, anew, restore or anchor for the first, and promoted,
+    withdrawn, fetched or pruned for the second.
+    """
+
+    time: float
+    who: str
+    kind: str
+    text: str
+    job: str = ""
+
+
+class NoiseFinding(Value, frozen=True):
+    """The noise's deviation on some `values` over the one claimed, with its 95% interval."""
+
+    values: int
+    ratio: float
+    low: float
+    high: float
+
+
 class JobFinding(Value, frozen=True, kw_only=True):
     """`epsilon` is the most that any client spent. Both epsilons are None in an exact job.
 
     `budget` is each step's part of that client's charges. `unreleased` counts rounds that were
-    answered, and then abandoned or not yet finished. `model` is the file's SHA-256.
+    answered, and then abandoned or not yet finished. `model` is the file's SHA-256, and the bundle
+    lacks that file if it was `pruned`. `noise` is measured on the job's controls, if it had any.
     """
 
     name: str
@@ -33,6 +57,8 @@ class JobFinding(Value, frozen=True, kw_only=True):
     delta: float | None
     unreleased: int
     model: str | None
+    pruned: bool
+    noise: NoiseFinding | None
     budget: dict[str, float]
     rounds: tuple[Round, ...]
 
@@ -41,6 +67,7 @@ class ClientFinding(Value, frozen=True, kw_only=True):
     """`epsilon` and `delta` add up over all its `ledgers`; `epsilon` is None after an exact sum.
 
     `confirmed` is the date of a head that ends where the client's newest ledger does.
+    `jobs_left` counts the jobs at the default epsilon that its budget still allows.
     """
 
     name: str
@@ -49,18 +76,27 @@ class ClientFinding(Value, frozen=True, kw_only=True):
     delta: float
     budget_epsilon: float
     share_used: float
+    jobs_left: int
     exact_sums: int
+    first_exact_job: str
     ledgers: int
     confirmed: float | None
 
 
 class Verdict(Value, frozen=True, kw_only=True):
-    """Only a bundle that passed has one. `unchecked` says what the evidence given cannot show."""
+    """Only a bundle that passed has one. `unchecked` says what the evidence given cannot show.
+
+    `served` has the job whose model is promoted under each name. `lost_models` has the SHA-256 of
+    each model that clients signed for in a job that the log lacks, with that job's name.
+    """
 
     federation: str
     exported: float
     entries: int
     jobs: tuple[JobFinding, ...]
     clients: tuple[ClientFinding, ...]
+    events: tuple[Event, ...]
+    served: dict[str, str]
+    lost_models: dict[str, str]
     warnings: tuple[str, ...]
     unchecked: tuple[str, ...]

@@ -11,9 +11,10 @@ from fedxai_core.codec import digest
 from fedxai_core.model.file import decode_model
 from fedxai_security.audit.verify.bundle import Seal, date, read_bundle
 from fedxai_security.audit.verify.charges import Book, Part, read_books
-from fedxai_security.audit.verify.faults import AuditError, blaming, expect
+from fedxai_security.audit.verify.custody import read_custody
+from fedxai_security.audit.verify.faults import blaming, expect
 from fedxai_security.audit.verify.matching import OLD_BUNDLE, match
-from fedxai_security.audit.verify.releases import Job, read_jobs
+from fedxai_security.audit.verify.releases import Job, read_jobs, read_log
 from fedxai_security.audit.verify.signers import Signers
 from fedxai_security.audit.verify.verdict import ClientFinding, JobFinding, Round, Verdict
 from fedxai_security.identity.roster import Roster
@@ -36,12 +37,16 @@ def verify(
         bundle = read_bundle(data)
     contents = bundle.contents
     _, seal = signers.dated(bundle.seal, Seal, "aggregator", "the bundle's seal")
-    jobs = read_jobs(contents.log, signers)
+    links = read_log(contents.log, signers)
+    jobs = read_jobs(links, signers)
     count = len(contents.log)
     expect(count >= seal.entries, "truncated", f"the log has {count} of {seal.entries} entries")
     books = read_books(contents.receipts, heads, signers)
     losses, parts = _lost_jobs(jobs, books, lost), _parts_by_job(jobs, books)
-    findings = [_finding(job, parts[job.digest], books) for job in jobs]
+    custody = read_custody(links, jobs)
+    findings = [
+        _finding(job, parts[job.digest], books, job.terms.job in custody.pruned) for job in jobs
+    ]
     for job, finding in zip(jobs, findings, strict=True):
         _check_model(job, finding, parts[job.digest], contents.models.get(job.terms.job))
     strays = contents.models.keys() - {finding.name for finding in findings if finding.model}
@@ -57,33 +62,61 @@ def verify(
         entries=count,
         jobs=tuple(findings),
         clients=tuple(clients),
+        events=tuple(custody.events),
+        served=custody.served,
+        lost_models=_lost_models(findings, books, lost),
         warnings=(*signers.warnings, *losses, *_warnings(jobs, parts, books, signers.today)),
         unchecked=tuple(_unchecked(clients, signers.today)),
     )
 
 
-def job_behind(model: bytes, verdict: Verdict) -> str:
-    """The job that made this model file. Raises if there is none."""
+def job_behind(model: bytes, verdict: Verdict) -> tuple[str, bool]:
+    """The job that made this model file, and whether it is a lost one. Raises if none did."""
     name = digest(model).hex()
     for job in verdict.jobs:
         if job.model == name:
-            return job.name
-    raise AuditError("swapped", f"no job in the log made the model with SHA-256 {name}")
+            return job.name, False
+    expect(
+        name in verdict.lost_models,
+        "swapped",
+        f"no job in the log made the model with SHA-256 {name}",
+    )
+    return verdict.lost_models[name], True
+
+
+def _lost_models(
+    jobs: Sequence[JobFinding], books: Sequence[Book], lost: Collection[str]
+) -> dict[str, str]:
+    logged = {job.model for job in jobs}
+    return {
+        model.hex(): part.account.job
+        for book in books
+        for part in book.parts.values()
+        for model in part.models
+        if part.account.job in lost and model.hex() not in logged
+    }
 
 
 def _lost_jobs(jobs: Sequence[Job], books: Sequence[Book], lost: Collection[str]) -> list[str]:
-    """A warning for each job that only the ledgers know. Raises for one that is not in `lost`."""
+    """A warning for each job that only the ledgers know. Raises for one that is not in `lost`.
+
+    A job is known by its terms, so another job that took a lost one's name does not stand for it.
+    """
+    reused = {job.terms.job for job in jobs}
     logged, names = {job.digest for job in jobs}, set()
     for book in books:
         for name in (part.account.job for terms, part in book.parts.items() if terms not in logged):
             expect(
                 name in lost,
                 "truncated",
-                f"{book.client} took part in a job {name[:80]!r} that the log lacks; {OLD_BUNDLE}",
+                f"{book.client} took part in a job {name[:80]!r} that the log lacks"
+                f"{' (another has its name)' * (name in reused)}; {OLD_BUNDLE}, and if the "
+                "aggregator was restored from a backup, accept the loss with --lost",
             )
             names.add(name)
     return [
-        f"The log lacks the job {name!r}, which you accept as lost. Its charges still count."
+        f"The log lacks {'an earlier job named' if name in reused else 'the job'} {name!r}, which "
+        "you accept as lost. Its charges still count."
         for name in sorted(names)
     ]
 
@@ -116,7 +149,7 @@ def _budget(job: Job, charges: Sequence[Charge], order: int) -> dict[str, float]
     return {step: price / sum(prices.values()) for step, price in prices.items() if price}
 
 
-def _finding(job: Job, parts: Parts, books: Sequence[Book]) -> JobFinding:
+def _finding(job: Job, parts: Parts, books: Sequence[Book], pruned: bool) -> JobFinding:
     terms, spec = job.terms, job.terms.spec
     unreleased = {answer for client, own in parts.items() for answer in match(job, client, own)}
     epsilon, budget = None, {}
@@ -151,6 +184,8 @@ def _finding(job: Job, parts: Parts, books: Sequence[Book]) -> JobFinding:
         delta=None if spec.exact else spec.delta,
         unreleased=len(unreleased),
         model=job.ended.model.hex() if job.ended and job.phase == "succeeded" else None,
+        pruned=pruned,
+        noise=None,
         budget=budget,
         rounds=tuple(rounds),
     )
@@ -160,12 +195,13 @@ def _check_model(job: Job, finding: JobFinding, parts: Parts, data: bytes | None
     if finding.model is None:
         return
     what = f"the model of {job}"
-    if data is None:
-        raise AuditError("truncated", f"the bundle lacks {what}")
-    expect(digest(data).hex() == finding.model, "swapped", f"{what} is not the one in the log")
     for client, own in parts.items():
-        shown = {part.model.hex() for part in own if part.model}
+        shown = {part.models[-1].hex() for part in own if part.models}
         expect(shown <= {finding.model}, "swapped", f"{what} is not the one {client} signed for")
+    if data is None:
+        expect(finding.pruned, "truncated", f"the bundle lacks {what}")
+        return
+    expect(digest(data).hex() == finding.model, "swapped", f"{what} is not the one in the log")
     with blaming("malformed", what):
         model = decode_model(data, "it")
     spec, privacy = job.terms.spec, model.privacy
@@ -186,6 +222,7 @@ def _client(books: Sequence[Book]) -> ClientFinding:
     """Ledgers of one client know nothing of each other, so their guarantees simply add up."""
     standings, newest = [book.standing for book in books], books[-1]
     epsilon = sum(standing.epsilon for standing in standings)
+    exact = (p.account.job for book in books for p in book.parts.values() if p.account.exact)
     return ClientFinding(
         name=newest.client,
         unit="row" if any(standing.unit == "row" for standing in standings) else "person",
@@ -193,6 +230,8 @@ def _client(books: Sequence[Book]) -> ClientFinding:
         delta=sum(standing.budget.delta for standing in standings),
         budget_epsilon=newest.standing.budget.epsilon,
         share_used=newest.standing.share_used,
+        jobs_left=newest.standing.jobs_left,
+        first_exact_job=next(exact, ""),
         exact_sums=sum(standing.exact_sums for standing in standings),
         ledgers=len(books),
         confirmed=newest.confirmed,
@@ -214,7 +253,7 @@ def _warnings(
             for time in book.restored:
                 yield f"{client} restored its ledger from a backup at {date(time)}."
     for job in jobs:
-        signed_for = any(part.model for own in parts[job.digest].values() for part in own)
+        signed_for = any(part.models for own in parts[job.digest].values() for part in own)
         if job.phase == "succeeded" and not signed_for:
             yield f"No client signed for the model of {job}: only the aggregator vouches for it."
         elif job.phase != "succeeded" and signed_for:

@@ -14,18 +14,23 @@ from fedxai_core.queries.count import Count
 from fedxai_security.audit.log import Ended, Released, Started
 from fedxai_security.audit.verify.bundle import Contents, make_bundle, make_head
 from fedxai_security.audit.verify.verify import verify
-from fedxai_security.identity.chain import seal
+from fedxai_security.identity.chain import Link, seal
 from fedxai_security.identity.roster import Roster
 from fedxai_security.privacy import noise
 from tests.security.harness import PRIVATE, credentials
 
 
-def chained(records, signer, purpose="log", after=None, now=None):
+def chained(records, signer, purpose="log", after=None):
     links = []
     for record in records:
-        after = seal(record, after, signer, purpose, now or time.time())
+        after = seal(record, after, signer, purpose, time.time())
         links.append(after.data)
     return links
+
+
+def first_link(record, signer, now, version=2):
+    """Signed with no look at the certificate's dates."""
+    return pack(signer.sign("log", pack(Link(version, b"chain", 1, b"", now, record))))
 
 
 class History:

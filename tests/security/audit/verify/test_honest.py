@@ -12,15 +12,16 @@ from fedxai_core.codec import digest, pack
 from fedxai_core.errors import FedxaiError
 from fedxai_core.spec import NetworkOptions
 from fedxai_security.audit.log import Ended, read_record
-from fedxai_security.audit.verify.bundle import Contents, make_bundle
+from fedxai_security.audit.verify.bundle import Contents, make_bundle, make_head
 from fedxai_security.audit.verify.faults import AuditError
 from fedxai_security.audit.verify.verify import UNRELEASED, job_behind
 from fedxai_security.identity import pki
-from fedxai_security.identity.roster import Roster
+from fedxai_security.identity.chain import seal
+from fedxai_security.identity.roster import IdentityError, Roster
 from fedxai_security.ledger.entries import Charge
 from fedxai_security.privacy.accounting import Cost, rho_of
 from fedxai_security.secure_sum.views import View
-from tests.security.audit.verify.history import chained
+from tests.security.audit.verify.history import chained, first_link
 from tests.security.harness import EXACT, PRIVATE, credentials
 
 
@@ -34,7 +35,7 @@ def test_each_epsilon_is_what_the_noise_levels_give(history):
     lifetime = pytest.approx(budget.epsilon_after(rho * budget.order))
     assert [client.epsilon for client in verdict.clients] == [lifetime] * 4
     assert not verdict.warnings and not verdict.unchecked
-    assert job_behind(history.models["second"], verdict) == "second"
+    assert job_behind(history.models["second"], verdict) == ("second", False)
 
 
 def test_an_exact_job_has_no_epsilon_and_ends_the_clients(past):
@@ -155,19 +156,51 @@ def test_a_certificate_is_judged_at_the_time_of_signing(history):
     history.signer = credentials(ca, "aggregator", "aggregator")
     history.job("job")
 
-    def verify(first, signed_at):
-        log = chained([first], old, now=signed_at)
-        rest = [record for record in history.records if record is not first]
-        log += chained(rest, history.signer, after=read_record(log[0]))
+    def verify(signed_at, version=2):
+        log = [first_link(history.records[0], old, signed_at, version)]
+        log += chained(history.records[1:], history.signer, after=read_record(log[0]))
         return history.verify(history.bundle(log=log), rosters=rosters)
 
-    assert not verify(history.records[0], year_ago.timestamp()).warnings
-    with pytest.raises(AuditError, match="forged: entry 1 of the log: .* expired"):
-        verify(history.records[0], time.time())
-    with pytest.raises(AuditError, match="forged: entry 1 of the log: .* not valid until"):
-        verify(history.records[0], year_ago.timestamp() - 86400)
-    (warning,) = verify(Ended("stranded", "failed"), time.time()).warnings
-    assert "after its certificate had expired" in warning
+    assert not verify(year_ago.timestamp()).warnings
+    for outside in (time.time(), year_ago.timestamp() - 86400):
+        with pytest.raises(AuditError, match="forged: entry 1 of the log is dated"):
+            verify(outside)
+        (warning,) = verify(outside, version=1).warnings
+        assert "outside the dates of its certificate" in warning
+
+
+def test_an_entry_outside_the_dates_of_its_ca_is_reported(history):
+    early = credentials(
+        history.group.ca, "aggregator", "aggregator", now=datetime.now(UTC) - timedelta(days=9)
+    )
+    log = [first_link(Ended("queued", "cancelled"), early, time.time() - 8 * 86400)]
+    (warning,) = history.verify(history.bundle(log=log)).warnings
+    assert "outside the dates of its CA" in warning
+
+
+@pytest.mark.parametrize(("shift", "why"), [(-86400, "not valid until"), (4e8, "expired")])
+def test_nobody_signs_outside_the_dates_of_their_certificate(past, shift, why):
+    signer, now = past.signer, time.time() + shift
+    for sign in (
+        lambda: seal(Ended("job", "failed"), None, signer, "log", now),
+        lambda: make_bundle(Contents([], [], {}), signer, now),
+        lambda: make_head([b""], signer, now),
+    ):
+        with pytest.raises(IdentityError, match=why):
+            sign()
+
+
+def test_the_model_of_a_lost_job_is_known_though_its_name_was_used_again(history):
+    history.job("job")
+    lost = history.models["job"]
+    history.records.clear()
+    history.job("job")
+    with pytest.raises(AuditError, match="truncated: .*another has its name.*--lost"):
+        history.verify()
+    verdict = history.verify(lost=["job"])
+    assert job_behind(lost, verdict) == ("job", True)
+    assert job_behind(history.models["job"], verdict) == ("job", False)
+    assert "an earlier job named 'job'" in verdict.warnings[0]
 
 
 def test_a_replaced_ca_vouches_for_the_past_only(history):
@@ -214,7 +247,7 @@ def test_the_formats_are_fixed(history):
     sizes = [number.to_bytes(8) for number in range(3)]
     parts = sizes[1], sizes[1], b"a", sizes[1], sizes[2], b"bc"
     assert contents.digest() == digest(b"".join([*parts, sizes[2], sizes[1], b"j", sizes[1], b"m"]))
-    assert make_bundle(contents, history.signer, 0).startswith(
+    assert make_bundle(contents, history.signer, time.time()).startswith(
         b"\x84\xa6format\xadfedxai-bundle\xa7version\x01\xa8contents\x83\xa3log\x91\xc4\x01a"
     )
     assert history.heads()["c000"].startswith(b"\x83\xa6format\xabfedxai-head\xa7version\x01")

@@ -19,7 +19,7 @@ from fedxai_security.identity.roster import Signed
 from fedxai_security.ledger.entries import read_entry
 from fedxai_security.privacy.accounting import Cost, cost_of
 from fedxai_security.secure_sum.views import Terms, View
-from tests.security.audit.verify.history import chained
+from tests.security.audit.verify.history import chained, first_link
 from tests.security.harness import PRIVATE, credentials
 
 
@@ -277,7 +277,7 @@ def test_a_client_cannot_be_in_a_job_that_leaves_it_out(history):
 
 def test_an_entry_needs_a_real_date(past):
     with fails("forged: entry 1 of the log has no real date"):
-        past.verify(past.bundle(log=chained(past.records, past.signer, now=float("nan"))))
+        past.verify(past.bundle(log=[first_link(past.records[0], past.signer, float("nan"))]))
 
 
 def test_a_ledger_with_two_pasts_fails(past):
