@@ -171,12 +171,14 @@ class Budget(_message.Message):
     def __init__(self, share_used: _Optional[float] = ..., default_jobs_left: _Optional[int] = ..., epsilon_spent: _Optional[float] = ..., epsilon: _Optional[float] = ..., unit: _Optional[str] = ...) -> None: ...
 
 class Submission(_message.Message):
-    __slots__ = ("name", "spec")
+    __slots__ = ("name", "spec", "model_name")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
+    MODEL_NAME_FIELD_NUMBER: _ClassVar[int]
     name: str
     spec: str
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[str] = ...) -> None: ...
+    model_name: str
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[str] = ..., model_name: _Optional[str] = ...) -> None: ...
 
 class JobPlan(_message.Message):
     __slots__ = ("fits", "problem", "clients", "steps", "colluders")
@@ -205,6 +207,44 @@ class JobName(_message.Message):
     name: str
     def __init__(self, name: _Optional[str] = ...) -> None: ...
 
+class ModelName(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class Promotion(_message.Message):
+    __slots__ = ("job", "model_name")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    MODEL_NAME_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    model_name: str
+    def __init__(self, job: _Optional[str] = ..., model_name: _Optional[str] = ...) -> None: ...
+
+class Served(_message.Message):
+    __slots__ = ("model_name", "job", "model", "withdrawn")
+    MODEL_NAME_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
+    model_name: str
+    job: str
+    model: bytes
+    withdrawn: bool
+    def __init__(self, model_name: _Optional[str] = ..., job: _Optional[str] = ..., model: _Optional[bytes] = ..., withdrawn: _Optional[bool] = ...) -> None: ...
+
+class PruneRequest(_message.Message):
+    __slots__ = ("keep",)
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    keep: int
+    def __init__(self, keep: _Optional[int] = ...) -> None: ...
+
+class PrunedJobs(_message.Message):
+    __slots__ = ("names",)
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class ListRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
@@ -214,7 +254,7 @@ class ExportRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("name", "phase", "method", "epsilon", "unit", "step", "rounds", "error", "holdout_rmse", "submitted_by", "submitted_at", "started_at", "ended_at")
+    __slots__ = ("name", "phase", "method", "epsilon", "unit", "step", "rounds", "error", "holdout_rmse", "submitted_by", "submitted_at", "started_at", "ended_at", "holdout", "clients", "absent", "served_as", "not_promoted")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
@@ -228,6 +268,11 @@ class Job(_message.Message):
     SUBMITTED_AT_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_FIELD_NUMBER: _ClassVar[int]
     ENDED_AT_FIELD_NUMBER: _ClassVar[int]
+    HOLDOUT_FIELD_NUMBER: _ClassVar[int]
+    CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    ABSENT_FIELD_NUMBER: _ClassVar[int]
+    SERVED_AS_FIELD_NUMBER: _ClassVar[int]
+    NOT_PROMOTED_FIELD_NUMBER: _ClassVar[int]
     name: str
     phase: str
     method: str
@@ -241,4 +286,19 @@ class Job(_message.Message):
     submitted_at: float
     started_at: float
     ended_at: float
-    def __init__(self, name: _Optional[str] = ..., phase: _Optional[str] = ..., method: _Optional[str] = ..., epsilon: _Optional[float] = ..., unit: _Optional[str] = ..., step: _Optional[str] = ..., rounds: _Optional[int] = ..., error: _Optional[str] = ..., holdout_rmse: _Optional[float] = ..., submitted_by: _Optional[str] = ..., submitted_at: _Optional[float] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ...) -> None: ...
+    holdout: Measure
+    clients: _containers.RepeatedScalarFieldContainer[str]
+    absent: _containers.RepeatedScalarFieldContainer[str]
+    served_as: _containers.RepeatedScalarFieldContainer[str]
+    not_promoted: str
+    def __init__(self, name: _Optional[str] = ..., phase: _Optional[str] = ..., method: _Optional[str] = ..., epsilon: _Optional[float] = ..., unit: _Optional[str] = ..., step: _Optional[str] = ..., rounds: _Optional[int] = ..., error: _Optional[str] = ..., holdout_rmse: _Optional[float] = ..., submitted_by: _Optional[str] = ..., submitted_at: _Optional[float] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., holdout: _Optional[_Union[Measure, _Mapping]] = ..., clients: _Optional[_Iterable[str]] = ..., absent: _Optional[_Iterable[str]] = ..., served_as: _Optional[_Iterable[str]] = ..., not_promoted: _Optional[str] = ...) -> None: ...
+
+class Measure(_message.Message):
+    __slots__ = ("name", "value", "margin")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    MARGIN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: float
+    margin: float
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ..., margin: _Optional[float] = ...) -> None: ...

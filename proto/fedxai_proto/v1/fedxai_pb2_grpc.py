@@ -144,7 +144,8 @@ class Federation:
 
 
 class JobsStub:
-    """Operators may call everything here. Auditors may call all but Submit, Plan and Cancel.
+    """Operators may call everything here. Auditors may call Get, List, Watch, GetModel, GetServed and
+    ExportAudit.
     """
 
     def __init__(self, channel):
@@ -193,10 +194,31 @@ class JobsStub:
                 request_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.ExportRequest.SerializeToString,
                 response_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.GetServed = channel.unary_unary(
+                '/fedxai.v1.Jobs/GetServed',
+                request_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.ModelName.SerializeToString,
+                response_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Served.FromString,
+                _registered_method=True)
+        self.Promote = channel.unary_unary(
+                '/fedxai.v1.Jobs/Promote',
+                request_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Promotion.SerializeToString,
+                response_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Served.FromString,
+                _registered_method=True)
+        self.Withdraw = channel.unary_unary(
+                '/fedxai.v1.Jobs/Withdraw',
+                request_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.ModelName.SerializeToString,
+                response_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Served.FromString,
+                _registered_method=True)
+        self.Prune = channel.unary_unary(
+                '/fedxai.v1.Jobs/Prune',
+                request_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.PruneRequest.SerializeToString,
+                response_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.PrunedJobs.FromString,
+                _registered_method=True)
 
 
 class JobsServicer:
-    """Operators may call everything here. Auditors may call all but Submit, Plan and Cancel.
+    """Operators may call everything here. Auditors may call Get, List, Watch, GetModel, GetServed and
+    ExportAudit.
     """
 
     def Submit(self, request, context):
@@ -252,6 +274,34 @@ class JobsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetServed(self, request, context):
+        """Which model `fedxai serve` is to serve under a name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Promote(self, request, context):
+        """Serves a job's model under a name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Withdraw(self, request, context):
+        """Goes back to the model that was served under a name before the present one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Prune(self, request, context):
+        """Deletes old model files. The log keeps their digests, and stays verifiable.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JobsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -295,6 +345,26 @@ def add_JobsServicer_to_server(servicer, server):
                     request_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.ExportRequest.FromString,
                     response_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Chunk.SerializeToString,
             ),
+            'GetServed': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetServed,
+                    request_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.ModelName.FromString,
+                    response_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Served.SerializeToString,
+            ),
+            'Promote': grpc.unary_unary_rpc_method_handler(
+                    servicer.Promote,
+                    request_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Promotion.FromString,
+                    response_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Served.SerializeToString,
+            ),
+            'Withdraw': grpc.unary_unary_rpc_method_handler(
+                    servicer.Withdraw,
+                    request_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.ModelName.FromString,
+                    response_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Served.SerializeToString,
+            ),
+            'Prune': grpc.unary_unary_rpc_method_handler(
+                    servicer.Prune,
+                    request_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.PruneRequest.FromString,
+                    response_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.PrunedJobs.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'fedxai.v1.Jobs', rpc_method_handlers)
@@ -304,7 +374,8 @@ def add_JobsServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Jobs:
-    """Operators may call everything here. Auditors may call all but Submit, Plan and Cancel.
+    """Operators may call everything here. Auditors may call Get, List, Watch, GetModel, GetServed and
+    ExportAudit.
     """
 
     @staticmethod
@@ -513,6 +584,114 @@ class Jobs:
             '/fedxai.v1.Jobs/ExportAudit',
             fedxai__proto_dot_v1_dot_fedxai__pb2.ExportRequest.SerializeToString,
             fedxai__proto_dot_v1_dot_fedxai__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetServed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedxai.v1.Jobs/GetServed',
+            fedxai__proto_dot_v1_dot_fedxai__pb2.ModelName.SerializeToString,
+            fedxai__proto_dot_v1_dot_fedxai__pb2.Served.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Promote(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedxai.v1.Jobs/Promote',
+            fedxai__proto_dot_v1_dot_fedxai__pb2.Promotion.SerializeToString,
+            fedxai__proto_dot_v1_dot_fedxai__pb2.Served.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Withdraw(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedxai.v1.Jobs/Withdraw',
+            fedxai__proto_dot_v1_dot_fedxai__pb2.ModelName.SerializeToString,
+            fedxai__proto_dot_v1_dot_fedxai__pb2.Served.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Prune(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedxai.v1.Jobs/Prune',
+            fedxai__proto_dot_v1_dot_fedxai__pb2.PruneRequest.SerializeToString,
+            fedxai__proto_dot_v1_dot_fedxai__pb2.PrunedJobs.FromString,
             options,
             channel_credentials,
             insecure,

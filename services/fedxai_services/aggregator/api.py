@@ -16,6 +16,7 @@ from fedxai_core.errors import FedxaiError, require
 from fedxai_core.spec import JobSpec
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
+from fedxai_proto.v1.fedxai_pb2_grpc import JobsServicer
 from fedxai_security.audit.verify.bundle import Contents, make_bundle
 from fedxai_security.identity.roster import ROLES, IdentityError, Role, identity_of
 from fedxai_services.aggregator.hub import Hub
@@ -40,7 +41,7 @@ def _spec(request: pb.Submission) -> JobSpec:
     return from_json(data, JobSpec, "the job")
 
 
-class Api:
+class Api(JobsServicer):
     """Serves both `Federation` and `Jobs`."""
 
     def __init__(self, hub: Hub, jobs: Jobs, store: Store) -> None:

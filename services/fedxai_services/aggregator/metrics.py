@@ -116,7 +116,8 @@ class Metrics(Exporter):
         self._expiries[client] = certificate_expires
         self._responses.labels(client)
 
-    def left(self, client: str) -> None:
+    def left(self, client: str, reason: str = "lost") -> None:
+        """`reason` becomes a label, so it must come from a fixed list."""
         self._connected -= {client}
 
     def standing(self, client: str, standing: Standing) -> None:

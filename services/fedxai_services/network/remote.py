@@ -49,8 +49,8 @@ class Remote:
         found: pb.Description = stub.Describe(pb.DescribeRequest(), timeout=_CALL_SECONDS)
         return found
 
-    def submit(self, spec: JobSpec, name: str = "") -> pb.Job:
-        submission = pb.Submission(name=name, spec=to_json(spec).decode())
+    def submit(self, spec: JobSpec, name: str = "", model_name: str = "") -> pb.Job:
+        submission = pb.Submission(name=name, spec=to_json(spec).decode(), model_name=model_name)
         job: pb.Job = self._jobs.Submit(submission, timeout=_CALL_SECONDS)
         return job
 
@@ -90,6 +90,24 @@ class Remote:
 
     def model(self, name: str = "") -> bytes:
         return _joined(self._jobs.GetModel(pb.JobName(name=name), timeout=_DOWNLOAD_SECONDS))
+
+    def served(self, model_name: str = "") -> pb.Served:
+        name = pb.ModelName(name=model_name)
+        served: pb.Served = self._jobs.GetServed(name, timeout=_CALL_SECONDS)
+        return served
+
+    def promote(self, job: str, model_name: str = "") -> pb.Served:
+        promotion = pb.Promotion(job=job, model_name=model_name)
+        served: pb.Served = self._jobs.Promote(promotion, timeout=_CALL_SECONDS)
+        return served
+
+    def withdraw(self, model_name: str = "") -> pb.Served:
+        name = pb.ModelName(name=model_name)
+        served: pb.Served = self._jobs.Withdraw(name, timeout=_CALL_SECONDS)
+        return served
+
+    def prune(self, keep: int) -> list[str]:
+        return list(self._jobs.Prune(pb.PruneRequest(keep=keep), timeout=_DOWNLOAD_SECONDS).names)
 
     def audit_bundle(self) -> bytes:
         return _joined(self._jobs.ExportAudit(pb.ExportRequest(), timeout=_DOWNLOAD_SECONDS))
