@@ -1,7 +1,9 @@
 """The YAML files that configure each party. Paths in them are relative to the file."""
 
+import shlex
+from abc import ABC
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 import yaml
@@ -9,6 +11,7 @@ import yaml
 from fedxai_core.codec import Value
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.tables import ReadOptions
+from fedxai_core.tables.catalogue import Catalogue
 from fedxai_security.identity.roster import Role
 from fedxai_security.policy import Policy
 
@@ -16,6 +19,14 @@ T = TypeVar("T")
 
 Address = Annotated[str, msgspec.Meta(pattern=r"^(\[[0-9a-fA-F:]+\]|[^:/\s]+):[0-9]{1,5}$")]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+
+# msgspec decodes no union with a path in it, so at run time this is one type, for `convert`.
+if TYPE_CHECKING:
+    PathOrCatalogue = Path | Catalogue
+else:
+    PathOrCatalogue = type("PathOrCatalogue", (ABC,), {})
+    PathOrCatalogue.register(Path)
+    PathOrCatalogue.register(Catalogue)
 
 
 class Member(Value, frozen=True):
@@ -52,13 +63,34 @@ class Sample(Value, frozen=True):
     sites: int = 5
 
 
-class Data(Value, frozen=True):
-    file: Path | None = None
-    read: ReadOptions = ReadOptions()
-    sample: Sample | None = None
+class Database(Value, frozen=True, kw_only=True):
+    """A query that is run again every `reload_seconds`. `url` is SQLAlchemy's."""
+
+    url: str
+    password_file: Path | None = None
+    query: str
+    each_row_is_from_one_person: bool = False
+    reload_seconds: Seconds = 3600.0
 
     def __post_init__(self) -> None:
-        require((self.file is None) != (self.sample is None), "give either `file` or `sample`")
+        require(
+            self.each_row_is_from_one_person,
+            "the guarantee needs each row of the query's result to come from one person's records "
+            "alone, with no average, rank or LIMIT across persons: if that is so, state "
+            "`eachRowIsFromOnePerson: true`",
+        )
+
+
+class Data(Value, frozen=True):
+    file: Path | None = None
+    catalogue: PathOrCatalogue | None = None
+    database: Database | None = None
+    sample: Sample | None = None
+    read: ReadOptions = ReadOptions()
+
+    def __post_init__(self) -> None:
+        given = [source for source in (self.file, self.database, self.sample) if source]
+        require(len(given) == 1, "give one of `file`, `database` and `sample`")
 
 
 class AnchorConfig(Value, frozen=True):
@@ -86,9 +118,9 @@ class ClientConfig(CallerConfig, frozen=True, kw_only=True):
         )
 
 
-def parse_yaml(content: bytes, path: Path) -> Any:
+def parse_yaml(content: bytes, path: Path, loader: Any = yaml.CSafeLoader) -> Any:
     try:
-        return yaml.load(content, yaml.CSafeLoader)
+        return yaml.load(content, loader)
     except yaml.YAMLError as error:
         raise FedxaiError(f"{path} is not valid YAML: {error}") from None
 
@@ -98,14 +130,49 @@ def read_yaml(path: Path) -> Any:
 
 
 def convert(document: Any, kind: type[T], path: Path) -> T:
+    def decode(wanted: type, value: Any) -> object:
+        if wanted is PathOrCatalogue and isinstance(value, dict):
+            return msgspec.convert(value, Catalogue, strict=False)
+        return path.parent / value
+
     try:
         # Not strict, because YAML 1.1 reads 1e-6 as text.
-        return msgspec.convert(
-            document, kind, strict=False, dec_hook=lambda _, text: path.parent / text
-        )
+        return msgspec.convert(document, kind, strict=False, dec_hook=decode)
     except msgspec.ValidationError as error:
         raise FedxaiError(f"{path}: {error}".replace("`$.", "`")) from None
 
 
 def load(path: Path, kind: type[T]) -> T:
     return convert(read_yaml(path), kind, path)
+
+
+def load_catalogue(path: Path) -> Catalogue:
+    """Every value is read as text first, or YAML would make the levels no and 010 false and 8."""
+    return convert(parse_yaml(path.read_bytes(), path, yaml.CBaseLoader), Catalogue, path)
+
+
+def catalogue_yaml(catalogue: Catalogue) -> bytes:
+    """A line a column. Text is quoted, so that Helm's YAML reads it alike."""
+
+    class Dumper(yaml.SafeDumper):
+        def represent_mapping(self, tag: str, mapping: Any, flow_style: Any = None) -> Any:
+            node = super().represent_mapping(tag, mapping, "columns" not in mapping)
+            if "kind" in mapping or "slots" in mapping or "format" in mapping:
+                for key, _ in node.value:
+                    key.style = None
+            return node
+
+    Dumper.add_representer(str, lambda d, s: d.represent_scalar("tag:yaml.org,2002:str", s, '"'))
+    document = msgspec.to_builtins(catalogue) | {
+        "read": {k: v for k, v in msgspec.to_builtins(catalogue.read).items() if v is not None}
+    }
+    return yaml.dump(
+        document, None, Dumper, encoding="utf-8", allow_unicode=True, sort_keys=False, width=96
+    )
+
+
+def drafting_command(file: object, person_column: str | None = None) -> str:
+    person = "--person-column COLUMN (or --each-row-is-a-person)"
+    if person_column:
+        person = f"--person-column {shlex.quote(str(person_column))}"
+    return f"fedxai data check {shlex.quote(str(file))} --catalogue-out catalogue.yaml {person}"

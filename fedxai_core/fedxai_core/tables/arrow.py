@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedxai_core.codec import Floats, Ints
-from fedxai_core.tables.cells import EXACT_BELOW, CellsBuilder
-from fedxai_core.tables.options import Mark
+from fedxai_core.tables.cells import EXACT_BELOW, Cells, CellsBuilder
+from fedxai_core.tables.numbers import DecimalMark
+from fedxai_core.tables.options import DateOrder, Mark
 
 # The plain numbers that need no more thought under each decimal mark, or before one is known.
 _PLAIN = {
@@ -107,3 +108,10 @@ def _look_for_mark(builder: CellsBuilder, texts: Any, line_of: Callable[[int], i
     """Once the mark is known, Arrow can convert the cells that have one."""
     for at, text in enumerate(texts[:32].to_pylist()):
         builder.decimal.observe(text or "", line_of(at))
+
+
+def cells_of(values: Any, mark: Mark, dates: DateOrder | None) -> Cells:
+    builder = CellsBuilder(DecimalMark(mark))
+    for chunk in getattr(values, "chunks", [values]):
+        add_array(builder, chunk, int)
+    return builder.finish(mark)

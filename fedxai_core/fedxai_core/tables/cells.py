@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fedxai_core.codec import Bools, Floats
 from fedxai_core.schema import Column, fold
 from fedxai_core.tables.numbers import DecimalMark, parse_number
-from fedxai_core.tables.options import Mark
+from fedxai_core.tables.options import DateOrder, Mark
 
 Codes = NDArray[np.unsignedinteger]
 Indices = NDArray[np.intp] | Bools | slice
@@ -46,6 +46,7 @@ class Cells:
     numbers: Floats
     codes: Codes
     words: tuple[str, ...] = ("",)
+    dates: DateOrder | None = None
 
     @classmethod
     def of_numbers(cls, numbers: Floats) -> "Cells":
@@ -73,6 +74,16 @@ class Cells:
         blank: Bools = np.isnan(self.numbers) & (self.codes == 0)
         return blank
 
+    @property
+    def absent(self) -> Bools:
+        return self.blank
+
+    def texts(self, mark: Mark = ".") -> list[str]:
+        return [
+            self.text(n) if self.codes[n] else self.text(n).replace(".", mark)
+            for n in range(len(self))
+        ]
+
     def text(self, row: int) -> str:
         word, number = self.words[self.codes[row]], self.numbers[row]
         return word if word or math.isnan(number) else spell(number)
@@ -88,10 +99,12 @@ class Cells:
         words = tuple(self.words[code] for code in np.flatnonzero(used))
         return Cells(self.numbers, renumbered[self.codes], words)
 
-    def reader(self, column: Column) -> Callable[[slice], Floats]:
+    def reader(
+        self, column: Column, spelt: dict[str, float] | None = None
+    ) -> Callable[[slice], Floats]:
         """Gives stretches of the column of `Rows.x` that these cells make. It never raises."""
         listed = {level: float(place) for place, level in enumerate(column.levels)}
-        listed |= dict.fromkeys(column.missing, math.nan)
+        listed |= dict.fromkeys(column.missing, math.nan) | (spelt or {})
         by_key = ({} if column.levels else _TRUTH) | {key(t): v for t, v in listed.items()}
         other = len(column.levels) or math.nan
         of_words = np.array([by_key.get(word, other) if word else math.nan for word in self.keys])
@@ -109,8 +122,8 @@ class Cells:
 
         return read
 
-    def read(self, column: Column) -> Floats:
-        return self.reader(column)(slice(None))
+    def read(self, column: Column, spelt: dict[str, float] | None = None) -> Floats:
+        return self.reader(column, spelt)(slice(None))
 
     def labels(self) -> NDArray[np.uint64]:
         """Equal for equal cells, in any file and process. All blank cells share one."""

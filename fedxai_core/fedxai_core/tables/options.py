@@ -6,6 +6,7 @@ from fedxai_core.codec import Value
 from fedxai_core.errors import require
 
 Mark = Literal[".", ","]
+DateOrder = Literal["day-first", "month-first"]
 
 
 class ReadOptions(Value, frozen=True, omit_defaults=True):

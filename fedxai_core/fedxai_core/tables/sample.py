@@ -8,6 +8,7 @@ import numpy as np
 from fedxai_core import limits
 from fedxai_core.errors import require
 from fedxai_core.schema import Column, Schema
+from fedxai_core.tables.catalogue import Catalogue, CatalogueColumn, round_figure
 from fedxai_core.tables.cells import Cells
 from fedxai_core.tables.table import Table
 
@@ -68,6 +69,12 @@ def sample_table(site: int, sites: int = 5) -> Table:
     ]
     names = [column.name for column in (*schema.inputs, schema.target)]
     return Table(dict(zip(names, cells, strict=True)), f"hospital {site + 1} of {DESCRIPTION}")
+
+
+def sample_catalogue(site: int, sites: int = 5) -> Catalogue:
+    columns = tuple(map(CatalogueColumn.of, sample_schema().columns))
+    slots = round_figure(len(sample_table(site, sites)))
+    return Catalogue(version=1, each_row_is_a_person=True, slots=slots, columns=columns)
 
 
 def sample_csv(site: int, sites: int = 5) -> str:

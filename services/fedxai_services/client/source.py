@@ -1,13 +1,15 @@
-"""The client's table, as the gate sees it."""
+"""The client's rows, as the gate sees them: read ahead of any job, under the owner's catalogue."""
 
 import numpy as np
 
-from fedxai_core.errors import FedxaiError, require
-from fedxai_core.schema import Column, Rows, Schema
-from fedxai_core.tables import Table, read_table
-from fedxai_core.tables.sample import sample_table
-from fedxai_security.privacy.job_rows import Persons
-from fedxai_services.config import Data
+from fedxai_core.errors import FedxaiError
+from fedxai_core.offer import Slots
+from fedxai_core.schema import Rows, Schema
+from fedxai_core.tables import read_table
+from fedxai_core.tables.catalogue import Catalogue
+from fedxai_core.tables.load import Loaded, load_blocks, load_file
+from fedxai_core.tables.sample import sample_catalogue, sample_table
+from fedxai_services.config import Data, drafting_command, load_catalogue
 from fedxai_services.logs import log
 
 
@@ -15,60 +17,102 @@ class UnusableData(Exception):
     """The file was changed, and cannot be read. It is no refusal: its text is for the owner."""
 
 
-class TableSource:
-    """Reads the file at start-up, and again before a job if it has changed.
+def catalogue_of(data: Data) -> Catalogue:
+    if isinstance(data.catalogue, Catalogue):
+        return data.catalogue
+    if data.catalogue is not None:
+        return load_catalogue(data.catalogue)
+    if data.sample is not None:
+        return sample_catalogue(data.sample.site, data.sample.sites)
+    raise FedxaiError(
+        "the data needs a catalogue, which says what is on offer. Draft one with "
+        f"`{drafting_command(data.file or 'THIS-CLIENT.yaml')}`, read it, and name it under "
+        "`data.catalogue`"
+    )
 
-    A client whose file cannot be read does not start or, later, stays away until it is mended.
-    It never falls back on rows that their owner has replaced.
+
+def load_rows(data: Data, catalogue: Catalogue) -> Loaded:
+    if data.file is not None:
+        return load_file(data.file, catalogue)
+    assert data.sample is not None
+    table = sample_table(data.sample.site, data.sample.sites)
+    return load_blocks(catalogue, [[table[name] for name in catalogue.sources]])
+
+
+class TableSource:
+    """Only start-up and `refresh` read, so no request can cause or time a read.
+
+    A client whose data cannot be read does not start. Later, a file that cannot be read keeps it
+    away until that is mended, since its owner has replaced the rows before. The catalogue is read
+    once.
     """
 
-    def __init__(self, data: Data, person_column: str | None) -> None:
-        self._data, self._person_column = data, person_column
-        self._version = self._stamp()
-        self._loaded: tuple[Table, Persons | None] | None = self._load()
-        self.problem = ""
+    def __init__(self, data: Data, _old: object = ...) -> None:
+        self._data = data
+        if _old is not ...:
+            self.problem, self._person = "", _old
+            self.current = self._old_table  # type: ignore
+            self._old_table()
+            return
+        self.catalogue = catalogue = catalogue_of(data)
+        self.offer, self.digest = catalogue.offer, catalogue.digest
+        self.person_column = catalogue.person_column
+        self._loaded_stamp = self._seen_stamp = self._stamp()
+        self._state: Slots | str = self._load()
 
-    def _stamp(self) -> tuple[int, ...]:
+    def current(self) -> Slots:
+        """The newest rows, at once. Raises `UnusableData` while there are none."""
+        if isinstance(state := self._state, str):
+            raise UnusableData(state)
+        return state
+
+    def refresh(self) -> None:
+        """Reads a changed file once it has stayed the same between two calls, so that one which
+        is still being written is not served. Until then the rows before it stay."""
+        before, stamp = self._seen_stamp, self._stamp()
+        self._seen_stamp = stamp
+        if stamp != before or stamp == self._loaded_stamp:
+            return
+        state: Slots | str
+        try:
+            state = self._load()
+        except FedxaiError as error:
+            state = f"the new data cannot be used: {error}"
+            # A failure of the disk can pass with no change to the file.
+            if getattr(error.__cause__, "errno", None):
+                self._state, self._loaded_stamp = state, ()
+                return
+        if self._stamp() == stamp:
+            self._state, self._loaded_stamp = state, stamp
+            if not isinstance(state, str):
+                log.info("data reloaded")
+
+    def _stamp(self) -> tuple[int, ...] | None:
         if self._data.file is None:
             return ()
-        stat = self._data.file.stat()
+        try:
+            stat = self._data.file.stat()
+        except OSError:
+            return None
         return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
-    def _load(self) -> tuple[Table, Persons | None]:
-        data, column = self._data, self._person_column
-        if data.sample is not None:
-            table = sample_table(data.sample.site, data.sample.sites)
-        else:
-            assert data.file is not None
-            table = read_table(data.file, data.read)
-        if column is None:
-            return table, None
-        table.require_for_owner([column])
-        # Such a row could be anyone's, so no cap on a person's rows would hold.
-        require(not table[column].blank.any(), f"some rows have no person in column {column!r}")
-        return table, table.labels(column)
+    def _load(self) -> Slots:
+        loaded = load_rows(self._data, self.catalogue)
+        advice = "`fedxai doctor` says more"
+        if loaded.nearly_full and self._data.sample is None:
+            log.warning("the slots are nearly full: raise `slots` in the catalogue")
+        if loaded.unparsed or loaded.anonymous:
+            log.warning(f"lines that do not parse or have no person are left out: {advice}")
+        return loaded.slots
 
-    def current(self) -> tuple[Table, Persons | None]:
-        try:
-            if (version := self._stamp()) != self._version:
-                self._version, self._loaded = version, None
-                self._loaded, self.problem = self._load(), ""
-                log.info("data reloaded")
-        except (FedxaiError, OSError) as error:
-            self._loaded, self.problem = None, f"the new data cannot be used: {error}"
-        if self._loaded is None:
-            raise UnusableData(self.problem)
-        return self._loaded
+    def _old_table(self):  # type: ignore
+        sample = self._data.sample
+        return sample_table(sample.site, sample.sites) if sample else read_table(self._data.file)
 
     def check(self, schema: Schema) -> None:
-        self.current()[0].check(schema)
+        self._old_table().check(schema)
 
-    def read(self, schema: Schema) -> tuple[Rows, Persons | None]:
-        """The rows that `check` has just passed."""
-        table, persons = self._loaded or self.current()
-        # Without the job's missing markers, by which an aggregator could have any value counted.
-        target = schema.target.name
-        if lacking := int(np.isnan(table[target].read(Column(target))).sum()):
-            log.warning("rows without a number as their target are left out", rows=lacking)
+    def read(self, schema: Schema) -> tuple[Rows, np.ndarray | None]:
+        table = self._old_table()
         rows, kept = table.rows(schema)
-        return rows, None if persons is None else persons[kept]
+        return rows, table.labels(self._person)[kept] if self._person else None

@@ -1,15 +1,21 @@
 """Turns files, or the generated sample, into the clients of a `LocalFederation`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fedxai_core import limits
 from fedxai_core.errors import require
+from fedxai_core.schema import Column
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables import Table
+from fedxai_core.tables.catalogue import Catalogue, CatalogueColumn, round_figure
+from fedxai_core.tables.cells import Cells
+from fedxai_core.tables.write import dialect_of_copy, write_text
+from fedxai_services.config import catalogue_yaml
 from fedxai_services.simulation.local import Settings
 
 DEFAULT_CLIENTS = 5
@@ -30,6 +36,40 @@ def _numbered(stem: str, count: int) -> list[str]:
 def sample_data(count: int) -> dict[str, Settings]:
     names = _numbered("hospital", count)
     return {name: {"sample": {"site": site, "sites": count}} for site, name in enumerate(names)}
+
+
+def write_site(
+    folder: Path,
+    name: str,
+    rows: Table | Mapping[str, Any],
+    columns: Sequence[Column] = (),
+    *,
+    person_column: str | None = None,
+    rows_per_person: int = 20,
+    slots: int | None = None,
+) -> Settings:
+    """Writes NAME.csv and NAME.catalogue.yaml into `folder`, and returns a client's `data`.
+
+    `rows` is a table, or maps names to lists or arrays. `columns` are those on offer; left open,
+    all but the person column are, as numbers. `slots` defaults to twice the rows, rounded up.
+    """
+    if not isinstance(rows, Table):
+        rows = Table({key: Cells.of_values(np.asarray(rows[key]).tolist()) for key in rows})
+    columns = columns or [Column(key) for key in rows.columns if key != person_column]
+    catalogue = Catalogue(
+        version=1,
+        person_column=person_column,
+        rows_per_person=rows_per_person if person_column else None,
+        each_row_is_a_person=not person_column,
+        slots=slots or min(round_figure(2 * len(rows)), limits.ROWS),
+        read=dialect_of_copy(rows),
+        columns=tuple(map(CatalogueColumn.of, columns)),
+    )
+    data = {"file": f"{name}.csv", "catalogue": f"{name}.catalogue.yaml"}
+    with (folder / data["file"]).open("w", encoding="utf-8") as file:
+        write_text(rows, file)
+    (folder / data["catalogue"]).write_bytes(catalogue_yaml(catalogue))
+    return data
 
 
 def _dealt(table: Table, count: int, person_column: str | None) -> list[Table]:
