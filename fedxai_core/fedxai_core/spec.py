@@ -96,6 +96,16 @@ class JobSpec(Value, frozen=True):
             self.exact or self.method != "merge",
             "merge runs only as an exact job: one row can change every local rule",
         )
+        trends = [column.name for column in self.schema.inputs if column.trend]
+        require(
+            not trends or (self.method == "additive" and self.schema.kind != "classes"),
+            f"a rising or falling input ({', '.join(trends)}) needs the method additive, and an "
+            "outcome other than classes",
+        )
+        require(
+            self.method != "merge" or self.schema.kind == "number",
+            f"merge predicts only numbers: use tsk or additive for the outcome {self.schema.kind}",
+        )
         limits.check(len(self.filter), MOST_COMPARISONS, "comparisons in a filter")
         require(
             not (self.exact and self.filter),

@@ -1,21 +1,26 @@
 """The model file: versioned JSON in the data's own units that needs nothing else to predict."""
 
+import math
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from fedxai_core.codec import Array, Floats, Value, from_json, to_json
 from fedxai_core.errors import require
+from fedxai_core.model.additive import Additive
 from fedxai_core.model.network import Network
+from fedxai_core.model.quality import Measure, Quality
 from fedxai_core.model.rules import RuleBase
 from fedxai_core.schema import Schema
 
-VERSION = 1
+VERSION = 2
 
-Method = Literal["tsk", "merge", "fedavg"]
-Predictor = RuleBase | Network
+Method = Literal["tsk", "additive", "merge", "fedavg"]
+Predictor = RuleBase | Additive | Network
 
 
 class Privacy(Value, frozen=True):
@@ -26,21 +31,6 @@ class Privacy(Value, frozen=True):
     unit: Literal["row", "person"]
     colluders: int
     smallest_cohort: int
-
-
-class Quality(Value, frozen=True):
-    """Mean squared errors on the holdout rows: the model's, and that of predicting the mean.
-
-    `margin` is the half-width of the 95% interval that the noise alone puts around `mse`.
-    With noise, no error counts as more than `cap`. Without, `left_out` wild rows do not count.
-    """
-
-    rows: float
-    mse: float
-    baseline_mse: float
-    margin: float
-    cap: float | None = None
-    left_out: int = 0
 
 
 class Estimate(Value, frozen=True):
@@ -79,17 +69,45 @@ class Model(Value, frozen=True, kw_only=True):
     centres: Array
 
     def __post_init__(self) -> None:
-        require(self.predictor.features.levels == self.schema.levels, "it does not fit its schema")
+        require(
+            getattr(self.predictor, "features", self.predictor).levels == self.schema.levels,
+            "it does not fit its schema",
+        )
         require(self.centres.shape[1:] == (len(self.schema.inputs),), "centres do not fit inputs")
 
-    def predict(self, data: object) -> Floats:
-        """From a data frame, a `Table`, a dict of columns or a list of records, matched by name;
-        or from an array whose columns are the schema's inputs, in order."""
+    def __repr__(self) -> str:
+        schema = self.schema
+        return f"<{self.method} model of {schema.target.name!r} from {len(schema.inputs)} inputs>"
+
+    @property
+    def headline(self) -> Measure | None:
+        """The error on fresh rows, of which less is better: RMSE, log loss or deviance."""
+        return self.quality.headline if self.quality else None
+
+    def predict(self, data: object) -> NDArray[Any]:
+        """For each row: the number, the amount per unit of exposure, the probability of a binary
+        target's later level, or the name of the likeliest class.
+
+        `data` is a data frame, a `Table`, a dict of columns or a list of records, matched by name;
+        or an array whose columns are the schema's inputs, in order.
+        """
+        predictions = self.predictor.predict(self._inputs(data))
+        if self.schema.kind != "classes":
+            return predictions
+        return np.array(self.schema.target.levels, object)[predictions.argmax(axis=1)]
+
+    def probabilities(self, data: object) -> Floats:
+        """Of shape (rows, levels of the target). `data` is as for `predict`."""
+        target = self.schema.target
+        require(target.levels, f"{target.name!r} is a number, so it has no probabilities")
+        shares = self.predictor.predict(self._inputs(data))
+        return shares if shares.ndim == 2 else np.column_stack([1 - shares, shares])
+
+    def _inputs(self, data: object) -> Floats:
         from fedxai_core.tables.memory import as_table
         from fedxai_core.tables.review import inputs_to_predict
 
-        x, _ = inputs_to_predict(as_table(data, self.schema), self.schema)
-        return self.predictor.predict(x)
+        return inputs_to_predict(as_table(data, self.schema), self.schema)[0]
 
 
 class _Header(msgspec.Struct):
@@ -101,12 +119,42 @@ def encode_model(model: Model) -> bytes:
     return to_json(model)
 
 
+class _Quality1(Value, frozen=True):
+    """Version 1 held mean squared errors, with a margin for the noise alone."""
+
+    rows: float
+    mse: float
+    baseline_mse: float
+    margin: float
+    cap: float | None = None
+    left_out: int = 0
+
+    def upgraded(self) -> Quality:
+        rmse, baseline = (math.sqrt(max(mse, 0)) for mse in (self.mse, self.baseline_mse))
+        measure = Measure("rmse", rmse, self.margin / (2 * rmse) if rmse else 0.0, baseline)
+        return Quality(self.rows, (measure,), cap=self.cap, left_out=self.left_out)
+
+
+class _Model1(Model, frozen=True, kw_only=True):
+    """All else that version 2 added has a default under which a model predicts as it did."""
+
+    quality: _Quality1 | None = None  # type: ignore[assignment]
+
+    def upgraded(self) -> Model:
+        changes = {"version": VERSION, "quality": self.quality and self.quality.upgraded()}
+        return Model(**msgspec.structs.asdict(self) | changes)
+
+
 def decode_model(data: bytes, what: str = "the model") -> Model:
+    """Reads a file of any version so far. `what` names it in errors."""
     version = from_json(data, _Header, what).version
     require(
-        version == VERSION,
-        f"{what} has format version {version}, and this fedxai reads {VERSION}: upgrade fedxai",
+        1 <= version <= VERSION,
+        f"{what} has format version {version}, and this fedxai reads up to {VERSION}: "
+        "upgrade fedxai",
     )
+    if version == 1:
+        return from_json(data, _Model1, what).upgraded()
     return from_json(data, Model, what)
 
 

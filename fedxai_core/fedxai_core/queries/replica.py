@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fedxai_core.codec import Floats
+from fedxai_core.model.network import REACH
 from fedxai_core.queries.sgd import GRADIENT_NORM, LocalSgd
 from fedxai_core.schema import Rows
 
@@ -44,9 +45,31 @@ class Replica:
             cast(Tensor, parameter.grad).add_(drift, alpha=self._query.proximal)
 
     def tensors(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """The inputs and the targets, a line per row. An amount's target is followed by what an
+        output of 0 predicts for it, both in the query's `unit`."""
         network = self._query.network
-        x, y = network.standard_inputs(rows.x), network.standard_target(rows.y)[:, None]
-        return torch.tensor(x, dtype=self._dtype), torch.tensor(y, dtype=self._dtype)
+        target = network.loss.observed(rows)
+        if network.loss.outcome == "number":
+            target = network.standard_target(target)
+        elif network.loss.outcome == "amount":
+            usual = network.loss.expected(np.full_like(target, network.centre[-1]), rows)
+            target = np.hstack([target, usual]).clip(0, REACH * self._query.unit) / self._query.unit
+        x = network.standard_inputs(rows.x)
+        return torch.tensor(x, dtype=self._dtype), torch.tensor(target, dtype=self._dtype)
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        """Half the deviance up to a constant, summed over rows that do not affect each other."""
+        match self._query.network.loss.outcome:
+            case "number":
+                return nn.functional.mse_loss(output, target, reduction="sum") / 2
+            case "binary":
+                return (nn.functional.softplus(output) - target * output).sum()
+            case "classes":
+                return -(target * output.log_softmax(dim=1)).sum()
+            case "amount":
+                return (
+                    target[:, 1:] * output.clamp(max=REACH).exp() - target[:, :1] * output
+                ).sum()
 
     def update(self) -> Floats:
         """How far the weights have moved, as the query's one block."""
@@ -68,7 +91,7 @@ def plain_sgd(query: LocalSgd, rows: Rows) -> Floats:
         batch = rows[random.choice(len(rows), size, replace=False)]
         x, y = replica.tensors(batch[query.frame.inside(batch)] if query.frame else batch)
         replica.optimizer.zero_grad()
-        (loss(replica.module(x), y) / size).backward()
+        (replica.loss(replica.module(x), y) / size).backward()
         nn.utils.clip_grad_norm_(replica.parameters, GRADIENT_NORM)
         replica.optimizer.step()
     return replica.update()

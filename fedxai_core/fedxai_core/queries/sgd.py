@@ -29,6 +29,7 @@ class LocalSgd(SgdQuery, frozen=True):
     batch: float
     rows: float
     seed: int
+    unit: float = 1.0
     frame: Frame | None = None
 
     def __post_init__(self) -> None:
@@ -38,4 +39,5 @@ class LocalSgd(SgdQuery, frozen=True):
             require(0 <= rate <= 1e9, "a training rate is out of range")
         require(1 <= self.batch <= limits.ROWS, "the batch size is out of range")
         require(1 <= self.rows < math.inf, "the row count is out of range")
+        require(0 < self.unit < math.inf, "the unit of the target is out of range")
         require(0 <= self.seed < 2**32, "the seed is out of range")

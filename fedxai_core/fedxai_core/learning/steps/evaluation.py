@@ -19,7 +19,8 @@ from fedxai_core.learning.steps.leakage import (
 )
 from fedxai_core.learning.steps.scale import FENCE
 from fedxai_core.limits import ROW_FLOOR
-from fedxai_core.model.file import Leakage, Quality
+from fedxai_core.model.file import Leakage
+from fedxai_core.model.quality import Measure, Quality
 from fedxai_core.queries.residuals import OCTAVES, Errors, ErrorSizes
 
 STEP = "evaluate"
@@ -130,7 +131,7 @@ def _exact_quality(sums: Sums, caps: tuple[float, float], held: int) -> Quality 
     if rows < ROW_FLOOR:
         return None
     mse, baseline_mse = model[0] / rows * caps[0] ** 2, baseline[0] / rows * caps[1] ** 2
-    return Quality(rows, mse, baseline_mse, 0.0, left_out=held - rows)
+    return Quality(rows, (Measure("rmse", mse**0.5, 0.0, baseline_mse**0.5),), left_out=held - rows)
 
 
 def _mean_square(pair: Floats, noise: float, cap: float) -> tuple[float, float]:
@@ -155,4 +156,8 @@ def _noised_quality(sums: Sums, caps: tuple[float, float]) -> Quality | None:
     mse = max(mse, margin / Z)
     if math.isinf(margin) or baseline <= doubt:
         return None
-    return Quality(round(sums.values[1][1].sum()), mse, baseline, margin, cap=caps[0])
+    return Quality(
+        round(sums.values[1][1].sum()),
+        (Measure("rmse", mse**0.5, margin / 2 / mse**0.5, baseline**0.5),),
+        cap=caps[0],
+    )
