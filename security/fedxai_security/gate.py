@@ -1,15 +1,18 @@
-"""The one way out of a client: policy, clipping, charge, noise and mask, in that order.
+"""The one way out of a client: policy, charge, clipping, noise, delay and mask, in that order.
 
-A job is `open`ed, and told its `cohort`. Each round is `prepare`d, which releases nothing, and then
-`answer`ed. The gate does no networking, and trusts none of the bytes that it is given.
+A job is `open`ed. The gate is told its `cohort`, and `receive`s its peers' capsules. Each round is
+`prepare`d and then `answer`ed, or both at once. The gate does no networking, and trusts none of
+the bytes that it is given.
 
-In a private job, whether it answers depends on the request, the policy and the ledger, never on
-rows. The noise that it adds is derived from the same `view.sigma` as the charge.
+In a private job, whether it answers depends on the request, the policy, the offer and the ledger,
+never on rows. Rows are touched only within `_covered`, after a floor is on disk, and the call that
+touched them returns no sooner than its release time. The charge for an answer is derived from the
+same sensitivity that clipped it.
 """
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
@@ -19,28 +22,35 @@ from msgspec.structs import replace
 
 from fedxai_core.codec import Floats, Ints, digest, unpack
 from fedxai_core.errors import FedxaiError
+from fedxai_core.offer import Offer, Slots
 from fedxai_core.queries.base import Query, RowQuery, SgdQuery
 from fedxai_core.queries.registry import decode_query
-from fedxai_core.schema import Rows, Schema
-from fedxai_security.identity.roster import Roster
+from fedxai_security.identity.roster import Credentials, Roster
 from fedxai_security.ledger.entries import Account, Charge
 from fedxai_security.ledger.ledger import Ledger
 from fedxai_security.policy import Policy, Reason, Refusal, insist
-from fedxai_security.privacy import neural, noise
-from fedxai_security.privacy.accounting import Cost
-from fedxai_security.privacy.job_rows import Persons, Snapshot, select_rows
-from fedxai_security.secure_sum.fixed_point import Layout
+from fedxai_security.privacy import neural, noise, timing
+from fedxai_security.privacy.accounting import Cost, Sgd, delta_per_computation, timing_delta
+from fedxai_security.privacy.job_rows import ExactRows, PrivateRows, exact_rows, private_rows
+from fedxai_security.privacy.pool import NoisePool
+from fedxai_security.privacy.selection import Selection
+from fedxai_security.privacy.subnormals import flushing_subnormals
+from fedxai_security.secure_sum.fixed_point import CONTROLS, Layout
 from fedxai_security.secure_sum.keys import Cohort, KeyRing
 from fedxai_security.secure_sum.masks import Words, mask
-from fedxai_security.secure_sum.views import Terms, View
+from fedxai_security.secure_sum.views import VERSION, Terms, View
 
 
 class Source(Protocol):
-    """The client's table. Only its header may cause an error."""
+    """The client's table. `digest` is that of its catalogue. `current` reads nothing."""
 
-    def check(self, schema: Schema) -> None: ...
+    @property
+    def offer(self) -> Offer: ...
 
-    def read(self, schema: Schema) -> tuple[Rows, Persons | None]: ...
+    @property
+    def digest(self) -> bytes: ...
+
+    def current(self) -> Slots: ...
 
 
 class Owner(Protocol):
@@ -51,23 +61,28 @@ class Owner(Protocol):
     def timed(self, phase: str, seconds: float) -> None: ...
 
 
-@dataclass(frozen=True, repr=False)
-class _Prepared:
-    """`total` is clipped and awaits noise; `values` need none; with neither, there was a fault."""
+@dataclass(repr=False)
+class _Task:
+    """A query, and once it is `done` this client's term: a `noised` total, which is good for one
+    answer, or `values` that need no noise. With neither, there was a fault."""
 
     digest: bytes
     query: Query
-    total: Ints | None = None
+    size: int
+    sensitivity: int
+    done: bool = False
+    noised: Ints | None = None
     values: list[Floats] | None = None
 
 
 @dataclass(repr=False)
 class _Job:
+    """`rows` is None where an exact job's data was replaced."""
+
     terms: Terms
     digest: bytes
-    snapshot: Snapshot
-    replaced: bool = False
-    prepared: _Prepared | None = None
+    rows: PrivateRows | ExactRows | None = None
+    task: _Task | None = None
     sent: tuple[bytes, Words] | None = None
 
 
@@ -92,29 +107,38 @@ class Gate:
         source: Source,
         owner: Owner,
         clock: Callable[[], float] = time.time,
+        sleep: Callable[[float], None] = time.sleep,
+        pool: NoisePool | None = None,
     ) -> None:
-        self.keys = KeyRing(name)
+        self.keys, self.pool = KeyRing(name), pool or NoisePool()
         self._policy, self._ledger, self._roster = policy, ledger, roster
-        self._source, self._owner, self._clock = source, owner, clock
+        self._source, self._owner, self._clock, self._sleep = source, owner, clock, sleep
         self._job: _Job | None = None
         self._cohort: Cohort | None = None
         self._last_round: dict[bytes, int] = {}
 
+    @property
+    def busy(self) -> bool:
+        """Whether a job has its rows."""
+        return self._job is not None
+
     def check(self, data: bytes) -> Terms:
-        """Raises if `open` would. It reads no rows and costs nothing."""
+        """Raises if `open` would. It touches no rows and costs nothing."""
         with _refusing("view"):
             terms = unpack(data, Terms, "the job")
+        insist(terms.version == VERSION, "view", "the job began before an upgrade: submit it again")
         # An open job outlasts a member's removal: each round's cohort is checked by itself.
-        if is_new := self._job is None or self._job.digest != digest(data):
+        if self._job is None or self._job.digest != digest(data):
             self._policy.admit(terms, self._roster())
+            with _refusing("schema"):
+                Selection(self._source.offer, terms.spec)
         if terms.spec.method == "fedavg":
             with _refusing("extra"):
                 neural.require_torch()
-        if is_new:
-            with _refusing("schema"):
-                self._source.check(terms.spec.schema)
         with _refusing("ledger"):
             self._ledger.quote(terms.job, digest(data), terms.cost)
+            if self._policy.require_approval:
+                self._ledger.require_approval(terms, digest(data), self._source.digest)
         return terms
 
     def open(self, data: bytes) -> tuple[Account, int]:
@@ -122,30 +146,39 @@ class Gate:
         terms, name = self.check(data), digest(data)
         if self._job is not None and self._job.digest != name:
             self._job = None
+        slots = None if self._job else self._source.current()
         with _refusing("ledger"):
-            account = self._ledger.reserve(terms.job, name, terms.cost)
+            approval = ""
+            if self._policy.require_approval:
+                approval = self._ledger.use_approval(terms, name, self._source.digest)
+            account = self._ledger.reserve(terms.job, name, terms.cost, approval)
             secret = self._ledger.keep(b"holdout")
-        self._job = self._job or self._pin(terms, account, secret)
-        return account, self._last_round.get(name, 0)
+        if slots is not None:
+            job = _Job(terms, name)
+            if terms.cost is None:
+                job.rows = self._pin_exact(exact_rows(slots, terms.spec, secret), account)
+            else:
+                self._pay(job, Charge("open", b"", Cost()), floor=True)
+                self.pool.job_opened()
+                offer = slots.offer
+                effect = timing.effect_on_opening(offer.rows_per_person, len(offer.columns))
+                with self._covered(job, effect):
+                    job.rows = private_rows(slots, terms.spec, secret)
+            self._job = job
+        return self._ledger.account or account, self._last_round.get(name, 0)
 
-    def _pin(self, terms: Terms, account: Account, secret: bytes) -> _Job:
-        most = None
-        if not terms.spec.exact:
-            most = min(terms.rows_per_unit, self._policy.max_rows_per_person or 1)
-        rows, persons = self._source.read(terms.spec.schema)
-        snapshot = select_rows(rows, persons, most, terms.spec.holdout, secret)
-        if not terms.spec.exact:
-            return _Job(terms, account.terms, snapshot)
-        fingerprint = snapshot.fingerprint()
+    def _pin_exact(self, rows: ExactRows, account: Account) -> ExactRows | None:
+        fingerprint = rows.fingerprint()
         with _refusing("ledger"):
             # A ledger from an old backup knows that it has answered, but not from which rows.
             first = self._ledger.keep(account.terms, b"?" if account.exact else fingerprint)
         insist(first != b"?", "data", "its ledger was restored during the job")
         # A refusal would be a free test of new rows, under a schema of the aggregator's choosing.
-        return _Job(terms, account.terms, snapshot, replaced=first != fingerprint)
+        return rows if first == fingerprint else None
 
     def close(self, model: bytes = b"") -> None:
         self._job = None
+        self.pool.job_closed()
         with _refusing("ledger"):
             self._ledger.release(model[:32])
 
@@ -154,15 +187,52 @@ class Gate:
             raise Refusal("view", "no job is open")
         return self._job
 
-    def cohort(self, data: bytes) -> Cohort:
-        """Verifies the cohort, anew if the roster has changed or a key in it has run out."""
+    def _verified(self, data: bytes | None = None) -> Cohort:
+        """This cohort or the last, verified anew if the roster has changed or a key has run out."""
         cohort, roster, now = self._cohort, self._roster(), self._clock()
+        data = cohort.data if cohort and data is None else data
+        if data is None:
+            raise Refusal("view", "it has not been told the cohort")
         if not (cohort and cohort.data == data and cohort.roster is roster and now < cohort.until):
             self._cohort = None
             with _refusing("roster"):
-                cohort = self._cohort = self.keys.agree(data, roster, now)
+                cohort = self._cohort = self.keys.verify(data, roster, now)
         self._policy.admit_cohort(self._open_job().terms, cohort.names, roster)
         return cohort
+
+    def cohort(self, data: bytes, credentials: Credentials) -> list[bytes]:
+        """Verifies the cohort, and returns the capsules for its higher names."""
+        with _refusing("roster"):
+            return self.keys.encapsulate(self._verified(data), credentials)
+
+    def receive(self, capsules: Sequence[bytes]) -> None:
+        """Takes the capsules of the cohort's lower names."""
+        with _refusing("roster"):
+            self.keys.decapsulate(self._verified(), capsules, self._clock())
+
+    def _delta(self, job: _Job) -> float:
+        return delta_per_computation(job.terms.spec.delta, self._policy.delta)
+
+    def _pay(self, job: _Job, charge: Charge, *, floor: bool) -> None:
+        """Puts `charge` on disk, and with it the floor for one computation."""
+        if floor:
+            rho = job.terms.floor
+            # DP-SGD may also draw more rows than its padded batch holds.
+            delta = self._delta(job) * (2 if charge.cost.sgd else 1)
+            cost = replace(charge.cost, rho=charge.cost.rho + rho)
+            charge = replace(charge, cost=cost, floor=rho, delta=delta)
+        with _refusing("ledger"):
+            self._ledger.charge(job.digest, charge, timing_delta(job.terms.spec.delta))
+
+    @contextmanager
+    def _covered(self, job: _Job, effect: float) -> Iterator[None]:
+        """Holds back the end of a computation on rows, however it ends."""
+        seconds = timing.delay(effect, job.terms.floor, self._delta(job))
+        try:
+            with flushing_subnormals():
+                yield
+        finally:
+            self._sleep(seconds)
 
     @contextmanager
     def _timing(self, phase: str) -> Iterator[None]:
@@ -170,100 +240,127 @@ class Gate:
         yield
         self._owner.timed(phase, time.perf_counter() - start)
 
-    def prepare(self, data: bytes) -> None:
-        """Computes this client's term. For the query that came last, it is already at hand."""
-        job, name = self._open_job(), digest(data)
-        if job.prepared is not None and job.prepared.digest == name:
-            return
-        job.prepared = None
+    def _task(self, job: _Job, data: bytes, sensitivity: int) -> _Task:
+        """For the query that came last, and at the same sensitivity, it is already at hand."""
+        task, name = job.task, digest(data)
+        if task and task.done and (task.digest, task.sensitivity) == (name, sensitivity):
+            return task
+        job.task = task = None
         with _refusing("query"):
             query = decode_query(data)
-        rows = job.snapshot.everything if query.sees_holdout else job.snapshot.training
-        with self._timing("compute"):
-            if job.terms.cost is None:
-                job.prepared = _Prepared(name, query, values=self._exact_values(job, query, rows))
-            elif isinstance(query, SgdQuery):
-                job.prepared = _Prepared(name, query, values=self._train(job, name, query, rows))
+            if job.terms.cost is None or isinstance(query, SgdQuery):
+                insist(not sensitivity, "view", "the query takes no noise")
             else:
-                job.prepared = _Prepared(name, query, total=self._clipped_total(query, rows))
+                problem = f"the query {query.kind} can be answered only in an exact job"
+                insist(isinstance(query, RowQuery), "policy", problem)
+                noise.radii(query.blocks(), sensitivity)
+        job.task = _Task(name, query, len(data), sensitivity)
+        return job.task
 
-    def _exact_values(self, job: _Job, query: Query, rows: Rows) -> list[Floats] | None:
-        if job.replaced:
+    def prepare(self, data: bytes, sensitivity: int = 0) -> None:
+        """Computes this client's term of a query. `sensitivity` is that of the coming view."""
+        job = self._open_job()
+        self._compute(job, self._task(job, data, sensitivity), paid=False)
+
+    def _compute(self, job: _Job, task: _Task, *, paid: bool) -> None:
+        if task.done:
+            return
+        query, rows, offer = task.query, job.rows, self._source.offer
+        if not isinstance(rows, PrivateRows):
+            with self._timing("compute"):
+                task.values = self._exact_values(query, rows)
+        elif isinstance(query, SgdQuery) and query.steps > self._sgd_left().steps:
+            # A restart made it train one round twice. It stays in the cohort, with no update.
+            task.values = [np.zeros(block.shape) for block in query.blocks()]
+        else:
+            sgd = (
+                replace(self._sgd_left(), steps=query.steps)
+                if isinstance(query, SgdQuery)
+                else None
+            )
+            if not paid:
+                self._pay(job, Charge(query.kind, task.digest, Cost(sgd=sgd)), floor=True)
+            columns = rows.rows.x.shape[1]
+            effect = timing.effect_on_query(offer.rows_per_person, columns, query, task.size)
+            with self._timing("compute"), self._covered(job, effect):
+                if sgd is not None:
+                    # The update is private by itself, so masking it for another cohort is free.
+                    task.values = neural.train(query, rows, offer.slots, sgd, self._delta(job))
+                elif isinstance(query, RowQuery):
+                    total = np.pad(
+                        noise.clipped_total(query, rows, task.sensitivity), (0, CONTROLS)
+                    )
+                    task.noised = total + self.pool.take(len(total))
+        task.done = True
+
+    def _sgd_left(self) -> Sgd:
+        sgd = self._ledger.account.left.sgd if self._ledger.account else None
+        if sgd is None:
+            raise Refusal("budget", "the job has reserved nothing for DP-SGD")
+        return sgd
+
+    def _exact_values(self, query: Query, rows: ExactRows | None) -> list[Floats] | None:
+        if rows is None:
             self._owner.warn("the data was replaced, and the client restarted, during an exact job")
             return None
         try:
             with np.errstate(all="ignore"):
-                return query.total(rows)
+                return query.total(rows.everything if query.sees_holdout else rows.training)
         except Exception as error:
-            self._owner.warn(f"the query {query.kind} failed: {error!r}")
+            # An error's text may quote a cell or a count.
+            self._owner.warn(f"the query {query.kind} failed with {type(error).__name__}")
             return None
 
-    def _clipped_total(self, query: Query, rows: Rows) -> Ints:
-        if not isinstance(query, RowQuery):
-            raise Refusal("policy", f"the query {query.kind} can be answered only in an exact job")
-        return noise.clipped_total(query, rows)
-
-    def _train(self, job: _Job, name: bytes, query: SgdQuery, rows: Rows) -> list[Floats]:
-        """The update is private by itself, so masking it again for another cohort is free."""
-        sgd = self._ledger.account.left.sgd if self._ledger.account else None
-        if sgd is None:
-            raise Refusal("budget", "the job has reserved nothing for DP-SGD")
-        if query.steps > sgd.steps:
-            # A restart made it train one round twice. It stays in the cohort, with no update.
-            return [np.zeros(block.shape) for block in query.blocks()]
-        with _refusing("ledger"):
-            cost = Cost(sgd=replace(sgd, steps=query.steps))
-            self._ledger.charge(job.digest, Charge(query.kind, name, cost))
-        update = zip(neural.train(query, rows, sgd), query.blocks(), strict=True)
-        return [np.clip(np.nan_to_num(part), -block.bound, block.bound) for part, block in update]
-
-    def answer(self, data: bytes) -> Words:
-        """The masked answer to a view. Asked for the same view again, it repeats itself."""
+    def answer(self, data: bytes, query: bytes | None = None) -> Words:
+        """The masked answer to a view, for `query` or else the prepared one. Asked for the same
+        view again, it repeats itself."""
         job, name = self._open_job(), digest(data)
         if job.sent is not None and job.sent[0] == name:
             return job.sent[1]
         with _refusing("view"):
             view = unpack(data, View, "the view")
-        prepared = job.prepared
-        if prepared is None or self._cohort is None:
-            raise Refusal("view", "the view came before its query or its cohort")
-        cohort = self.cohort(self._cohort.data)
-        shown = job.digest, prepared.digest, cohort.digest
-        insist(
-            (view.terms, view.query, view.cohort) == shown, "view", "the view is of another round"
-        )
+        task = job.task if query is None else self._task(job, query, view.sensitivity)
+        if task is None:
+            raise Refusal("view", "the view came before its query")
+        cohort = self._verified()
+        with _refusing("roster"):
+            pairs = self.keys.pairs(cohort)
+        shown = VERSION, job.digest, task.digest, task.sensitivity, cohort.digest, 0
+        claimed = view.version, view.terms, view.query, view.sensitivity, view.cohort, view.sigma
+        insist(claimed == shown, "view", "the view is of another round")
         last = self._last_round.get(job.digest, 0)
         insist(view.round > last, "view", f"round {view.round} does not follow round {last}")
         # From here on this view's masks count as used, whatever goes wrong.
         self._last_round[job.digest], job.sent = view.round, None
 
-        layout = Layout(prepared.query, view, len(cohort.names))
-        if prepared.total is None:
-            words = self._encoded(job, view, layout, prepared.values)
+        layout = Layout(task.query, view, len(cohort.names))
+        if task.sensitivity:
+            job.task = None  # its noise is good for this answer only
+            honest = len(cohort.names) - job.terms.colluders
+            cost = Cost(noise.rho_for(task.sensitivity, honest))
+            charge = Charge(
+                task.query.kind, name, cost, sensitivity=task.sensitivity, honest=honest
+            )
+            self._pay(job, charge, floor=not task.done)
+        self._compute(job, task, paid=bool(task.sensitivity))
+        if task.noised is None:
+            words = self._encoded(job, view, layout, task.values)
         else:
-            scale = noise.share_of(view.sigma, len(cohort.names), job.terms.colluders)
-            in_range = noise.SMALLEST_SHARE <= scale <= noise.LARGEST_SHARE
-            insist(in_range, "budget", "the noise level is out of range")
-            unit = job.terms.rows_per_unit
-            cost = Cost(noise.rho_for(view.sigma, unit))
-            with _refusing("ledger"):
-                charge = Charge(prepared.query.kind, name, cost, view.sigma, unit)
-                self._ledger.charge(job.digest, charge)
-            with self._timing("noise"):
-                words = layout.encode_noised(noise.sampler()(prepared.total, scale))
+            words = layout.encode_noised(task.noised)
         with self._timing("mask"):
-            mask(words, cohort.pairs, name)
+            mask(words, pairs, name)
         job.sent = name, words
         return words
 
     def _encoded(self, job: _Job, view: View, layout: Layout, values: list[Floats] | None) -> Words:
-        insist(view.sigma == 0, "view", "the view asks for noise that this query does not take")
         if job.terms.cost is None:
             with _refusing("ledger"):
                 self._ledger.count_exact()
         if values is not None:
             try:
                 return layout.encode(values)
-            except (OverflowError, ValueError) as error:
+            except OverflowError as error:
                 self._owner.warn(f"the answer in round {view.round} cannot be sent: {error}")
+            except ValueError:
+                self._owner.warn(f"the answer in round {view.round} has the wrong shape")
         return layout.encode_fault()

@@ -5,11 +5,14 @@ from typing import Literal
 from fedxai_core.codec import Value
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.limits import ROW_FLOOR
-from fedxai_core.spec import DEFAULT_DELTA
+from fedxai_core.spec import DEFAULT_DELTA, DEFAULT_EPSILON
 from fedxai_security.identity.roster import Roster
+from fedxai_security.privacy.accounting import SET_ASIDE
 from fedxai_security.secure_sum.views import Terms, default_colluders
 
-Reason = Literal["policy", "budget", "schema", "roster", "view", "query", "ledger", "data", "extra"]
+Reason = Literal[
+    "policy", "approval", "budget", "schema", "roster", "view", "query", "ledger", "data", "extra"
+]
 
 
 class Refusal(FedxaiError):
@@ -28,8 +31,8 @@ def insist(condition: object, reason: Reason, message: str) -> None:
 class Policy(Value, frozen=True):
     """`epsilon` and `delta` are the budget for the ledger's whole life.
 
-    With `person_column` the unit is a person, of whose rows `max_rows_per_person` are used.
-    `max_rows_per_person: 1` alone declares that every row is another person.
+    No private job may take more than `max_job_epsilon`. With `require_approval`, the owner must
+    approve each job by itself.
     """
 
     epsilon: float = 10.0
@@ -37,21 +40,14 @@ class Policy(Value, frozen=True):
     allow_exact: bool = False
     max_colluders: int | None = None
     row_floor: int = ROW_FLOOR
-    person_column: str | None = None
-    max_rows_per_person: int | None = None
+    max_job_epsilon: float = DEFAULT_EPSILON
+    require_approval: bool = False
 
     def __post_init__(self) -> None:
         require(0.01 <= self.epsilon <= 1e6, "epsilon must be between 0.01 and 1,000,000")
         require(1e-15 <= self.delta <= 1e-3, "delta must be between 1e-15 and 1e-3")
         require((self.max_colluders or 0) >= 0, "maxColluders cannot be negative")
-        if self.person_column is None:
-            require(self.max_rows_per_person in (None, 1), "maxRowsPerPerson needs personColumn")
-        else:
-            require((self.max_rows_per_person or 0) > 0, "personColumn needs maxRowsPerPerson")
-
-    @property
-    def unit(self) -> Literal["row", "person"]:
-        return "row" if self.person_column is None else "person"
+        require(0.01 <= self.max_job_epsilon <= 1e6, "maxJobEpsilon must be from 0.01 to 1,000,000")
 
     def admit(self, terms: Terms, roster: Roster) -> None:
         """Raises unless the job is one that this client takes part in, budget aside."""
@@ -67,24 +63,18 @@ class Policy(Value, frozen=True):
             )
             return
         insist(
-            terms.cost.epsilon(spec.delta) <= spec.epsilon * (1 + 1e-9),
+            terms.cost.epsilon(spec.delta * (1 - SET_ASIDE)) <= spec.epsilon * (1 + 1e-9),
             "policy",
             f"the job reserves more than its epsilon of {spec.epsilon:g} pays for",
         )
-        if spec.unit == "row":
-            insist(
-                self.unit == "row",
-                "policy",
-                "it protects persons, and the job only rows: "
-                f"give the job rowsPerPerson (it uses up to {self.max_rows_per_person})",
-            )
-        else:
-            insist(terms.cost.sgd is None, "policy", "DP-SGD protects rows, not persons")
-            insist(
-                self.max_rows_per_person,
-                "policy",
-                "it cannot tell persons apart (policy.personColumn and policy.maxRowsPerPerson)",
-            )
+        # At the owner's delta, since a larger one would buy more for the same epsilon.
+        delta = max(self.delta, DEFAULT_DELTA)
+        insist(
+            terms.cost.epsilon(delta * (1 - SET_ASIDE)) <= self.max_job_epsilon * (1 + 1e-9),
+            "policy",
+            f"it allows one job epsilon {self.max_job_epsilon:g} at delta {delta:g} at most "
+            "(policy.maxJobEpsilon)",
+        )
 
     def admit_cohort(self, terms: Terms, names: tuple[str, ...], roster: Roster) -> None:
         strangers = ", ".join(sorted(set(names) - set(roster.clients)))

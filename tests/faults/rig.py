@@ -27,7 +27,7 @@ from tests.services.federations import eventually
 
 ANSWER = "fedxai_security.gate:Gate.answer"
 PREPARE = "fedxai_security.gate:Gate.prepare"
-RELEASE = "fedxai_services.aggregator.store:Store.release"
+RELEASE = "fedxai_services.storage.store:Store.release"
 POLICY = {"allowExact": True, "epsilon": 1000}
 
 # Long enough for a loaded machine. No test waits this long unless it fails.

@@ -29,7 +29,7 @@ pytest.importorskip("torch")
 NETWORK = NetworkOptions(widths=(16,), rounds=12)
 EXACT = JobSpec(SCHEMA, "fedavg", exact=True, holdout=0, network=NETWORK)
 PRIVATE = replace(EXACT, exact=False)
-SAVE = "fedxai_services.aggregator.store:Store.save_checkpoint"
+SAVE = "fedxai_services.storage.store:Store.save_checkpoint"
 TRAIN = "fedxai_core.queries.train:Train.total"
 
 

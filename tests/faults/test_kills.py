@@ -15,9 +15,9 @@ from tests.security import harness
 from tests.services.federations import eventually
 
 EXACT, PRIVATE = (replace(spec, holdout=0.1) for spec in (harness.EXACT, harness.PRIVATE))
-STORE = "fedxai_services.aggregator.store:Store"
-LEDGER = "fedxai_security.ledger:Ledger"
-ANCHOR = "fedxai_security.anchor:FileAnchor.write"
+STORE = "fedxai_services.storage.store:Store"
+LEDGER = "fedxai_security.ledger.ledger:Ledger"
+ANCHOR = "fedxai_security.ledger.anchor:FileAnchor.write"
 GATE = "fedxai_security.gate:Gate"
 
 

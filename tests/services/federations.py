@@ -5,25 +5,22 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
-import numpy as np
-import pandas as pd
-
 from fedxai_core.model.file import decode_model
 from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.service import Aggregator
 from fedxai_services.client.service import Client
 from fedxai_services.config import ClientConfig, load
 from fedxai_services.simulation.local import LocalFederation
+from fedxai_services.simulation.sites import write_site
 
 
 def federation_of(folder, parts, policy=None, **aggregator):
     """Clients c0, c1, ... with the columns a, b and y. Nothing is started yet."""
     clients = {}
     for number, rows in enumerate(parts):
-        frame = pd.DataFrame(np.c_[rows.x, rows.y], columns=["a", "b", "y"])
-        frame.to_csv(folder / f"c{number}.csv", index=False)
+        columns = {"a": rows.x[:, 0], "b": rows.x[:, 1], "y": rows.y}
         clients[f"c{number}"] = {
-            "data": {"file": f"c{number}.csv"},
+            "data": write_site(folder, f"c{number}", columns),
             "policy": {"allowExact": True} if policy is None else policy,
         }
     return LocalFederation(folder, clients, aggregator)

@@ -11,6 +11,8 @@ from fedxai_core.schema import Rows
 
 # Fits the cache, and is a multiple of the tile heights that BLAS kernels use.
 CHUNK_ROWS = 3072
+# Up to this many products a row, one weighted count for each is quicker than matrix products.
+_FEW_PRODUCTS = 24
 
 
 @dataclass(frozen=True)
@@ -77,16 +79,17 @@ class RowQuery(Query, frozen=True):
     def factors(self, rows: Rows) -> list[Factors]:
         """One `Factors` per block, for at most CHUNK_ROWS rows.
 
-        Privacy rests on two things here: a row's terms depend on no other row, and no value in
-        a row (huge, NaN, on a centre) raises. The gate drops what is not finite.
+        Privacy rests on three things here: a row's factors depend on no other row; no value in
+        a row (huge, NaN, on a centre) raises; and no value decides a branch or an array's shape.
+        The gate drops what is not finite.
         """
         raise NotImplementedError
 
     def total(self, rows: Rows) -> list[Floats]:
         totals = [np.zeros(block.shape) for block in self.blocks()]
         for chunk in rows.chunks(CHUNK_ROWS):
-            for total, terms in zip(totals, self.factors(chunk), strict=True):
-                add_products(total, terms, len(chunk))
+            for total, factors in zip(totals, self.factors(chunk), strict=True):
+                add_products(total, factors, len(chunk))
         return totals
 
 
@@ -107,23 +110,47 @@ def row_products(rows: Floats, vectors: Floats) -> Floats:
     return products
 
 
-def add_products(total: Floats, terms: Factors, count: int) -> None:
-    """Adds the outer products of `count` rows to `total`, of shape (groups, left, right)."""
-    ones = np.ones((count, 1))
-    left = ones if terms.left is None else terms.left
-    right = ones if terms.right is None else terms.right
-    if terms.group is None:
-        total[0] += left.T @ right
+def add_products(total: Floats, factors: Factors, count: int) -> None:
+    """Adds the outer products of `count` rows to `total`, of shape (groups, left, right).
+
+    The work depends on the shapes alone, never on which groups are occupied.
+    """
+    left = np.ones((count, 1)) if factors.left is None else factors.left
+    groups, right = len(total), factors.right
+    if factors.group is None:
+        total[0] += left.sum(axis=0)[:, None] if right is None else left.T @ right
         return
-    groups = len(total)
-    group = np.where((terms.group >= 0) & (terms.group < groups), terms.group, groups)
-    if total[0].size <= groups:
+    # A negative number becomes a huge one, so all that is out of range falls in one last group.
+    group = np.minimum(factors.group.astype(np.int64).view(np.uint64), groups).view(np.int64)
+    if total[0].size <= _FEW_PRODUCTS or groups > count:
         for i, j in np.ndindex(*total.shape[1:]):
-            total[:, i, j] += np.bincount(group, left[:, i] * right[:, j], groups + 1)[:groups]
-        return
-    order = np.argsort(group)
-    left, right = left[order], right[order]
-    edges = np.searchsorted(group[order], np.arange(groups + 1))
-    for g in np.flatnonzero(np.diff(edges)):
-        members = slice(edges[g], edges[g + 1])
-        total[g] += left[members].T @ right[members]
+            products = left[:, i] if right is None else left[:, i] * right[:, j]
+            total[:, i, j] += np.bincount(group, products, groups + 1)[:groups]
+    else:
+        _add_tiles(total, left, np.ones((count, 1)) if right is None else right, group)
+
+
+def _add_tiles(total: Floats, left: Floats, right: Floats, group: Ints) -> None:
+    """Lays the rows out by group, in tiles of one height that each hold rows of one group only.
+    Each group leaves at most one tile part empty, so a fixed number of tiles always suffices."""
+    count, groups = len(group), len(total) + 1
+    height = max(1, count // (2 * groups))
+    tiles = count // height + groups
+    # numpy's radix sort skips work if its keys are in order or share a byte. These two never are.
+    keys = np.append(group, [2**16 - 1, 0]).astype(np.uint16)
+    places = np.empty(count + 2, np.int64)
+    places[np.argsort(keys, kind="stable")] = np.arange(count + 2)
+    sizes = np.bincount(group, minlength=groups)
+    sizes[0] += 1
+    ends = np.cumsum(-(-sizes // height))
+    gaps = np.append(0, ends[:-1] * height - np.cumsum(sizes)[:-1])
+    slots = places[:count] + gaps.take(group)
+    laid = [np.zeros(((tiles + 1) * height, side.shape[1])) for side in (left, right)]
+    laid[0][slots], laid[1][slots] = left, right
+    lefts, rights = (side.reshape(tiles + 1, height, -1) for side in laid)
+    products = (lefts.transpose(0, 2, 1) @ rights).reshape(tiles + 1, -1)
+    owners = np.searchsorted(ends, np.arange(tiles + 1), "right").clip(max=groups - 1)
+    sums = np.zeros((groups, products.shape[1]))
+    for owner, product in zip(owners.tolist(), products, strict=True):
+        sums[owner] += product
+    total += sums[:-1].reshape(total.shape)

@@ -2,7 +2,12 @@
 
 Claim: each step releases the sum of the sampled rows' gradients, each of norm at most
 GRADIENT_NORM and independent of the other rows, plus Gaussian noise. All else (the normaliser,
-the learning rate, weight decay, FedProx) comes from the query and acts on that noised sum.
+the learning rate, weight decay, FedProx) comes from the query and acts on that noised sum. At most
+one row of each person can be sampled, so that is a bound per person.
+
+Every batch is padded to one size, so its time does not show how many rows were drawn. It can lose
+a row only if the other persons' rows alone fill it. That event is the same with or without any one
+person, and `batch_size` keeps its chance within the delta that is charged for it.
 """
 
 import math
@@ -23,12 +28,13 @@ from opacus.optimizers import DPOptimizerFastGradientClipping
 from torch import Tensor, nn
 
 from fedxai_core import limits
-from fedxai_core.codec import Floats
+from fedxai_core.codec import Bools, Floats, Ints
 from fedxai_core.queries.replica import Replica, loss
 from fedxai_core.queries.sgd import GRADIENT_NORM
 from fedxai_core.queries.train import Train
 from fedxai_core.schema import Rows
 from fedxai_security.privacy.accounting import Sgd
+from fedxai_security.privacy.job_rows import PrivateRows
 
 _CHUNK_ROWS = 1024
 # Whole numbers up to this can be multiplied, and added up over the widest layer, without rounding.
@@ -47,8 +53,11 @@ class SecretRandom:
     def _words(self, count: int) -> NDArray[np.uint64]:
         return np.frombuffer(self._stream.update(bytes(8 * count)), np.uint64)
 
-    def poisson_sample(self, count: int, rate: float) -> NDArray[np.intp]:
-        return np.flatnonzero(self._words(count) < math.floor(rate * 2**64))
+    def poisson_sample(self, eligible: Bools, rate: float, size: int) -> tuple[Ints, Bools]:
+        """`size` places, and which of them hold the eligible rows that were drawn at `rate`."""
+        drawn = np.cumsum(eligible & (self._words(len(eligible)) < math.floor(rate * 2**64)))
+        ranks = np.arange(1, size + 1)
+        return np.searchsorted(drawn, ranks).clip(max=len(drawn) - 1), ranks <= drawn[-1]
 
     def normal(self, count: int) -> Tensor:
         """One floating-point draw leaves gaps that show what it was added to. A sum of four does
@@ -107,14 +116,17 @@ register_grad_sampler(_Linear)(compute_linear_grad_sample)
 register_norm_sampler(_Linear)(compute_linear_norm_sample)
 
 
-def _clip(ghost: GradSampleModuleFastGradientClipping, x: Tensor, y: Tensor) -> None:
-    """Sets each parameter's gradient to the sum of the rows' clipped gradients.
+def _clip(
+    ghost: GradSampleModuleFastGradientClipping, replica: Replica, rows: Rows, counted: Bools
+) -> None:
+    """Sets each parameter's gradient to the sum of the `counted` rows' clipped gradients.
 
     Opacus would take a second backward pass over the weighted loss. That pass rounds differently
     from the one it measured, and weights can be chosen so that the rounding error is the whole
     gradient. So the sum is built from the very tensors that were measured.
     """
     layers, inputs, outputs = [], [], []
+    x, y = replica.tensors(rows)
     values = x.requires_grad_()
     for layer in ghost._module:
         before, values = values, layer(values)
@@ -127,13 +139,28 @@ def _clip(ghost: GradSampleModuleFastGradientClipping, x: Tensor, y: Tensor) -> 
     factor = ghost.get_clipping_coef()[:, None]
     # Any other row must add zero, not zero times infinity.
     kept = torch.cat([*inputs, *backprops], dim=1).abs_().amax(1, keepdim=True) < _LARGEST_VALUE
+    kept &= torch.from_numpy(counted)[:, None]
     for layer, activations, backprop in zip(layers, inputs, backprops, strict=True):
         clipped = torch.where(kept, factor * backprop, 0)
         layer.weight.grad = clipped.T @ torch.where(kept, activations, 0)
         layer.bias.grad = clipped.sum(dim=0)
 
 
-def private_sgd(query: Train, rows: Rows, sgd: Sgd) -> Floats:
+def batch_size(slots: int, rate: float, chance: float) -> int:
+    """A size that a Poisson sample of `slots` rows reaches with at most this `chance`, by
+    Bernstein's inequality."""
+    mean, log = slots * rate, -math.log(chance)
+    return max(1, min(slots, math.ceil(mean + math.sqrt(2 * mean * log) + 2 * log / 3)))
+
+
+def private_sgd(query: Train, table: PrivateRows, slots: int, sgd: Sgd, delta: float) -> Floats:
+    """The arguments are those of `neural.train`."""
+    size, eligible = batch_size(slots, sgd.rate, delta / query.steps), table.training
+    persons, rows_each = table.rows.persons, table.rows.person_rows
+    if persons is not None and rows_each is not None:
+        # A person's rows take turns, round by round.
+        turn = (persons % 2**31 + query.seed).astype(np.int64) % rows_each
+        eligible = eligible & (table.turn == turn)
     replica, random = Replica(query, torch.float64, _Linear), SecretRandom()
     ghost = GradSampleModuleFastGradientClipping(
         replica.module, loss_reduction="sum", max_grad_norm=GRADIENT_NORM
@@ -146,12 +173,11 @@ def private_sgd(query: Train, rows: Rows, sgd: Sgd) -> Floats:
         generator=random,
     )
     for _ in range(query.steps):
-        batch = rows[random.poisson_sample(len(rows), sgd.rate)]
-        # An empty batch still takes a noised step: a step left out would show that it was empty.
-        chunks = list(batch.chunks(_CHUNK_ROWS)) or [batch]
-        for chunk in chunks:
-            _clip(ghost, *replica.tensors(chunk))
-            optimizer.signal_skip_step(chunk is not chunks[-1])
+        places, drawn = random.poisson_sample(eligible, sgd.rate, size)
+        for start in range(0, size, _CHUNK_ROWS):
+            chunk = slice(start, start + _CHUNK_ROWS)
+            _clip(ghost, replica, table.rows[places[chunk]], drawn[chunk])
+            optimizer.signal_skip_step(chunk.stop < size)
             optimizer.step()
             optimizer.zero_grad()
     ghost.remove_hooks()

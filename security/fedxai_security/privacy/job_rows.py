@@ -1,32 +1,61 @@
-"""The rows that one job sees: capped per person, and divided into training and holdout."""
+"""The rows that one job sees: filtered, capped per person, and divided into training and holdout.
+
+A private job gets every slot, and a mark on those that count. Nothing here takes a branch on a
+value, or makes an array whose shape depends on one. An exact job gets the usable rows alone.
+"""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
-from fedxai_core.codec import Bools
+from fedxai_core.codec import Bools, Floats, Ints
+from fedxai_core.offer import Slots
+from fedxai_core.queries.base import CHUNK_ROWS
 from fedxai_core.schema import Rows
+from fedxai_core.spec import JobSpec
+from fedxai_security.privacy.selection import Selection, blanked
 
-Persons = NDArray[np.uint64]
-
-_TILE = 2**12
+Words = NDArray[np.uint64]
 
 
 @dataclass(frozen=True, repr=False)
-class Snapshot:
+class PrivateRows:
+    """`rows` fills whole chunks, because numpy picks its loops, and so its rounding, by an array's
+    size: a hostile query could magnify that last digit, so that one more row changed all others.
+
+    `used` marks the rows that count, and `training` those of them that are not held out. `turn`
+    numbers each person's used rows from 0.
+    """
+
+    rows: Rows
+    used: Bools
+    training: Bools
+    turn: Ints
+
+
+@dataclass(frozen=True, repr=False)
+class ExactRows:
     everything: Rows
     training: Rows
 
     def fingerprint(self) -> bytes:
-        content = hashlib.sha256(np.ascontiguousarray(self.everything.x).data)
-        content.update(np.ascontiguousarray(self.everything.y).data)
+        content = hashlib.sha256()
+        for array in (self.everything.x, self.everything.y, self.everything.exposure):
+            content.update(b"" if array is None else np.ascontiguousarray(array).data)
         return content.digest()
 
 
-def _keyed_draw(words: NDArray[np.uint64], secret: bytes) -> NDArray[np.uint64]:
+def keep_or_zero(keep: Bools, values: Floats) -> Floats:
+    """`np.where(keep, values, 0)` without its branch. It overwrites `values`."""
+    words = values.view(np.int64)
+    words &= -keep.astype(np.int64)
+    return values
+
+
+def _keyed_draw(words: Words, secret: bytes) -> Words:
     """AES-CBC-MAC of each row's length and words: a keyed hash that takes all rows at once."""
     aes = Cipher(algorithms.AES(secret), modes.ECB()).encryptor()
     count, width = words.shape
@@ -39,37 +68,80 @@ def _keyed_draw(words: NDArray[np.uint64], secret: bytes) -> NDArray[np.uint64]:
     return state[:, 0]
 
 
-def _held_out(rows: Rows, persons: Persons | None, fraction: float, secret: bytes) -> Bools:
-    """A row's side depends on that row alone, or on its person. A shuffle would move hundreds
-    of rows when one is removed."""
-    held = np.zeros(len(rows), bool)
-    for start in range(0, len(rows) if fraction else 0, _TILE):
-        tile = slice(start, start + _TILE)
-        if persons is None:
-            words = np.column_stack([rows.x[tile], rows.y[tile]]).view(np.uint64)
-        else:
-            words = persons[tile, None]
-        held[tile] = _keyed_draw(words, secret) < np.uint64(fraction * 2.0**64)
-    return held
+def _turns(persons: Words | None, usable: Bools) -> tuple[Ints, Ints]:
+    """Per slot, how many usable rows its person has before it, and in all."""
+    if persons is None:
+        return np.zeros(len(usable), np.int64), np.ones(len(usable), np.int64)
+    through: Ints = np.cumsum(usable)
+    before: Ints = through - usable
+    changes = persons[1:] != persons[:-1]
+    start = np.maximum.accumulate(before * np.append(True, changes))
+    after = (through[-1] - through) * np.append(changes, True)
+    end = through[-1] - np.maximum.accumulate(after[::-1])[::-1]
+    return before - start, end - start
 
 
-def _first_rows(persons: Persons, most: int) -> Bools:
-    order = np.argsort(persons, kind="stable")
-    keep = np.ones(len(persons), bool)
-    keep[order[most:]] = persons[order[most:]] != persons[order[:-most]]
-    return keep
+def _read(slots: Slots, spec: JobSpec, secret: bytes) -> tuple[Rows, Bools]:
+    """Every slot under the job's schema, in whole chunks, and which of them are usable."""
+    selection, count = Selection(slots.offer, spec), len(slots.filled)
+    size = count + -count % CHUNK_ROWS
+    x, y = np.full((size, len(selection.inputs)), np.nan), np.full(size, np.nan)
+    exposure = np.ones(size) if selection.exposure else None
+    held, passing = np.zeros(size, bool), np.pad(slots.filled, (0, size - count))
+    for start in range(0, count, CHUNK_ROWS):
+        part = slice(start, min(count, start + CHUNK_ROWS))
+        values = slots.values[:, part]
+        x[part] = np.array([read(values) for read in selection.inputs]).T
+        y[part] = selection.target(values)
+        if exposure is not None and selection.exposure:
+            exposure[part] = selection.exposure(values)
+        for test in selection.tests:
+            passing[part] &= test(values)
+        if spec.holdout:
+            # By the person, or by the whole row: a shuffle would move others when one is removed.
+            words = values.T.view(np.uint64) if slots.persons is None else slots.persons[part, None]
+            held[part] = _keyed_draw(words, secret) < np.uint64(spec.holdout * 2.0**64)
+    persons = None if slots.persons is None else np.pad(slots.persons, (0, size - count))
+    return Rows(x, y, held, exposure, persons), passing & spec.schema.usable(y, exposure)
 
 
-def select_rows(
-    rows: Rows, persons: Persons | None, most: int | None, holdout: float, secret: bytes
-) -> Snapshot:
-    """Keeps each person's first `most` rows. It reorders `rows` in place, to spare a copy."""
-    if persons is not None and most is not None:
-        keep = _first_rows(persons, most)
-        rows, persons = rows[keep], persons[keep]
-    held = _held_out(rows, persons, holdout, secret)
-    count = len(rows) - int(held.sum())
-    early, late = np.flatnonzero(held[:count]), count + np.flatnonzero(~held[count:])
-    for array in (rows.x, rows.y, held):
-        array[early], array[late] = array[late], array[early]
-    return Snapshot(Rows(rows.x, rows.y, held), Rows(rows.x[:count], rows.y[:count]))
+def weigh(rows: Rows, usable: Bools, most: int) -> PrivateRows:
+    """Uses each person's first `most` usable rows, and overwrites the cells of all others.
+
+    `rows` fills whole chunks, and one person's rows are neighbours in it.
+    """
+    turn, count = _turns(rows.persons, usable)
+    used = usable & (turn < most)
+    np.add(rows.x, blanked(~used, np.zeros(len(used)))[:, None], out=rows.x)
+    keep_or_zero(used, rows.y)
+    if rows.exposure is not None:
+        np.add(keep_or_zero(used, rows.exposure), ~used, out=rows.exposure)
+    if rows.persons is not None:
+        rows = replace(rows, persons=rows.persons * used, person_rows=count.clip(1, most))
+    training = used if rows.holdout is None else used & ~rows.holdout
+    return PrivateRows(rows, used, training, turn)
+
+
+def private_rows(slots: Slots, spec: JobSpec, secret: bytes) -> PrivateRows:
+    """`secret` is the client's own key, which decides the holdout."""
+    most = slots.offer.rows_per_person
+    return weigh(*_read(slots, spec, secret), min(most, spec.rows_per_person or most))
+
+
+def exact_rows(slots: Slots, spec: JobSpec, secret: bytes) -> ExactRows:
+    """All usable rows, with the training rows first."""
+    rows, usable = _read(slots, spec, secret)
+    if rows.persons is not None:
+        rows = replace(rows, person_rows=_turns(rows.persons, usable)[1])
+    assert rows.holdout is not None
+    training, held = usable & ~rows.holdout, usable & rows.holdout
+    count = int(training.sum())
+    order, late = np.flatnonzero(training), rows[held]
+    # In place, to spare a copy of the table: each row only moves towards the front.
+    for name, array in vars(rows).items():
+        if array is not None:
+            for start in range(0, count, CHUNK_ROWS):
+                moved = order[start : start + CHUNK_ROWS]
+                array[start : start + len(moved)] = array[moved]
+            array[count : count + len(late)] = getattr(late, name)
+    return ExactRows(rows[: count + len(late)], replace(rows[:count], holdout=None))

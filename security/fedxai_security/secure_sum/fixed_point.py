@@ -1,7 +1,8 @@
 """Answers as words that add up modulo 2^64, or 2^32 for network weights.
 
-After the values come a count of clients whose answer was out of range, and two words that every
-client leaves at zero. If those do not add up to zero, the masks did not cancel.
+A noised answer also has CONTROLS values that are zero before the noise, so that auditors can
+measure the noise itself. Last come a count of clients whose answer was out of range, and two
+words that every client leaves at zero. If those do not add up to zero, the masks did not cancel.
 """
 
 import math
@@ -19,6 +20,7 @@ from fedxai_security.privacy.noise import decode_noised
 from fedxai_security.secure_sum.masks import Words
 from fedxai_security.secure_sum.views import View
 
+CONTROLS = 24
 _TRAILER = 3
 _TILE = 2**15
 
@@ -31,7 +33,8 @@ class Layout:
         narrow = isinstance(query, SgdQuery)
         self._signed = np.dtype("<i4" if narrow else "<i8")
         self.dtype = np.dtype("<u4" if narrow else "<u8")
-        self.size = sum(block.size for block in self._blocks) + _TRAILER
+        self._values = sum(block.size for block in self._blocks)
+        self.size = self._values + (CONTROLS if view.sensitivity else 0) + _TRAILER
         self.ranges = [block.bound * (1 if narrow else max(1, view.rows)) for block in self._blocks]
         # The whole cohort at the edge of the range, each rounded up, still fits a signed word.
         room = 2**31 - limits.CLIENTS if narrow else 2**62
@@ -65,7 +68,11 @@ class Layout:
         words[-_TRAILER:] = 1, 0, 0
         return words
 
-    def decode(self, total: Words, colluders: int) -> Sums:
+    def controls(self, total: Words) -> bytes:
+        """The sums of noise alone, as little-endian 64-bit integers. Empty if it is exact."""
+        return total[self._values : -_TRAILER].tobytes()
+
+    def decode(self, total: Words) -> Sums:
         faults, *checks = total[-_TRAILER:].tolist()
         require(
             not any(checks),
@@ -76,9 +83,9 @@ class Layout:
             f"{faults} of {self._cohort} clients had a value out of range, NaN or infinite, or "
             "data that was replaced during the job; the log of each such client has the details",
         )
-        if self._view.sigma:
-            values = total[:-_TRAILER].view(np.int64)
-            return decode_noised(values, self._blocks, self._view.sigma, self._cohort, colluders)
+        if self._view.sensitivity:
+            values = total[: self._values].view(np.int64)
+            return decode_noised(values, self._blocks, self._view.sensitivity, self._cohort)
         blocks = zip(self._parts(total), self._blocks, self.steps, strict=True)
         exact = [np.multiply(p.reshape(b.shape), step, dtype=np.float64) for p, b, step in blocks]
         return Sums(exact, [0.0] * len(exact), self._cohort)

@@ -1,5 +1,6 @@
 """Pairwise masks. Each pair of clients shares a stream that one adds and the other subtracts."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,11 @@ _COUNTER = modes.CTR(bytes(16))
 class Party(NamedTuple):
     name: str
     key: bytes
+    kem_key: bytes
+
+    @property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.name.encode() + b"\0" + self.key + self.kem_key).digest()
 
 
 class Pairing(NamedTuple):
@@ -34,11 +40,17 @@ class Pairing(NamedTuple):
         return f"Pairing(label={self.label!r})"
 
 
-def pairing(own: Party, peer: Party, secret: bytes) -> Pairing:
-    """Without the names in the label, a peer that passed off a copy of another's key as its own
-    would give its victim the same stream twice, once added and once subtracted."""
-    parties = [party.name.encode() + b"\0" + party.key for party in sorted([own, peer])]
-    return Pairing(secret, b"fedxai/1/mask\0" + b"".join(parties), own.name < peer.name)
+def pairing(
+    own: Party, peer: Party, secret: bytes, kem_secret: bytes, ciphertext: bytes
+) -> Pairing:
+    """`secret` is from X25519, and `kem_secret` is what the ML-KEM `ciphertext` carries.
+
+    Without the names in the label, a peer that passed off a copy of another's key as its own
+    would give its victim the same stream twice, once added and once subtracted.
+    """
+    parties = b"".join(party.digest for party in sorted([own, peer]))
+    label = b"fedxai/2/mask\0" + parties + hashlib.sha256(ciphertext).digest()
+    return Pairing(kem_secret + secret, label, own.name < peer.name)
 
 
 def _stream(pair: Pairing, view_digest: bytes) -> CipherContext:

@@ -4,12 +4,14 @@ from fedxai_core.errors import require
 from fedxai_core.learning.base import Ask, Checkpoint, Context
 from fedxai_core.queries.base import SgdQuery
 from fedxai_security.privacy import noise
-from fedxai_security.secure_sum.views import Terms, View
+from fedxai_security.secure_sum.views import Terms
 
 # No round may take all that is left, or a drop-out in the last one would end the job.
 _MOST_AT_FIRST, _MOST_AT_RETRY = 0.95, 0.5
 # The rate of drop-outs is judged as if this many rounds had gone well before the first.
 _BENEFIT_OF_DOUBT = 3
+# Floors are kept in hand for a job of this many sums, and for each round of DP-SGD and its retries.
+_USUAL_SUMS, _SGD_ATTEMPTS = 30, 1.5
 
 
 class Schedule:
@@ -19,42 +21,59 @@ class Schedule:
     and their retries would spend nearly everything, and the late ones would be all noise.
     """
 
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
+    def __init__(self, terms: Terms, checkpoint: Checkpoint | None = None) -> None:
+        self._terms, self._checkpoint = terms, checkpoint or Checkpoint()
         self._rho = terms.cost.rho if terms.cost else 0.0
-        self._spent = 0.0
+        self._spent = terms.floor  # for opening the job
         self._retrying = False
         self._sums = self.abandoned = 0
         self.share_done = 0.0
 
-    def context(self, checkpoint: Checkpoint) -> Context:
-        terms, clients = self._terms, len(self._terms.clients)
-        unit = self._rho and noise.unit_noise(
-            self._rho, terms.rows_per_unit, clients, terms.colluders
-        )
-        return Context(unit, clients, checkpoint)
+    def _floors_to_come(self, share_done: float, sgd_done: int) -> float:
+        terms, count = self._terms, 1 + _USUAL_SUMS * max(0.0, 1 - share_done)
+        if terms.cost and terms.cost.sgd:
+            count += _SGD_ATTEMPTS * (terms.spec.network.rounds - sgd_done)
+        return terms.floor * count
 
-    def attempt(self, ask: Ask) -> float:
-        """The sigma of a round that is about to start, which from now on counts as spent."""
+    def context(self) -> Context:
+        """The same after a crash as before it, so that the learner asks what it asked then."""
+        terms, clients, unit = self._terms, len(self._terms.clients), 0.0
+        if terms.cost:
+            rho = self._rho - self._floors_to_come(0, 0)
+            require(rho > 0, "the job's epsilon is too small to pay for its rounds")
+            unit = noise.unit_noise(rho, clients, terms.colluders)
+        return Context(unit, clients, self._checkpoint)
+
+    def attempt(self, ask: Ask, cohort: int) -> int:
+        """The sensitivity for a round of `cohort` clients, or 0 if the round takes no noise. Its
+        floor counts as spent from now on."""
+        self._spent += self._terms.floor
         if self._terms.cost is None or isinstance(ask.query, SgdQuery):
-            return 0.0
+            return 0
         left = self._rho - self._spent
         require(left > 0, "drop-outs have used up the job's epsilon")
+        to_come = self._floors_to_come(self.share_done + ask.share, self._checkpoint.rounds)
+        left = max(left - to_come, left / _USUAL_SUMS)
         most = _MOST_AT_RETRY if self._retrying else _MOST_AT_FIRST
-        self.abandoned += self._retrying
-        attempts = 1 + self.abandoned / (self._sums + _BENEFIT_OF_DOUBT)
+        attempts = 1 + (self.abandoned + self._retrying) / (self._sums + _BENEFIT_OF_DOUBT)
         part = ask.share / max(ask.share, 1 - self.share_done) / attempts
-        rho = min(part, most) * left
-        self._spent, self._retrying = self._spent + rho, True
-        return noise.sigma_for(rho, self._terms.rows_per_unit)
+        return noise.sensitivity_for(min(part, most) * left, cohort - self._terms.colluders)
+
+    def shown(self, sensitivity: int, cohort: int) -> None:
+        """The round's view goes out, so its noise counts as spent too."""
+        if sensitivity:
+            self.abandoned += self._retrying
+            self._retrying = True
+            self._spent += noise.rho_for(sensitivity, cohort - self._terms.colluders)
 
     def completed(self, ask: Ask) -> None:
         self._sums += not isinstance(ask.query, SgdQuery)
         self.share_done, self._retrying = self.share_done + ask.share, False
 
-    def replayed(self, view: View) -> None:
-        if view.sigma:
-            self._spent += noise.rho_for(view.sigma, self._terms.rows_per_unit)
+    def replayed(self, sensitivity: int, cohort: int) -> None:
+        """A round that the journal holds."""
+        self._spent += self._terms.floor
+        self.shown(sensitivity, cohort)
 
     def reported(self, rho: float) -> None:
         """A client has been charged this much for the job."""

@@ -10,6 +10,7 @@ from cryptography import x509
 
 from fedxai_core.codec import pack, unpack
 from fedxai_core.errors import FedxaiError, require
+from fedxai_core.offer import Offer
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_security.identity.chain import Sealed
@@ -19,8 +20,10 @@ from fedxai_security.secure_sum.keys import verify_key
 from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.session import Call, Session, printable
 from fedxai_services.logs import log
+from fedxai_services.network.greetings import FAREWELLS, welcome_for
 from fedxai_services.network.transport import RECEIPT_BYTES, RECEIPTS_PER_REPLY
 from fedxai_services.network.trust import Trust
+from fedxai_services.storage.errors import StorageError
 from fedxai_services.storage.store import Store
 
 # How many clients send or receive a long message at once. It bounds the memory in buffers.
@@ -57,6 +60,7 @@ class Hub:
         self.left_at: dict[str, float] = {}
         self.why_away: dict[str, str] = {}
         self.heads: dict[str, Sealed[Entry]] = {}
+        self.offers: dict[str, Offer] = {}
         self.changed = Signal()
         self._window = asyncio.Semaphore(WINDOW)
         for name, head in store.newest_receipts().items():
@@ -98,15 +102,17 @@ class Hub:
         require(len(hello.signed_key) <= RECEIPT_BYTES, "the signed key is too long")
         require(len(hello.nonce) == 32, "the nonce must be 32 bytes")
         signed = unpack(hello.signed_key, Signed, "the signed key")
-        (name, key), _ = verify_key(signed, self.trust.roster, time.time())
+        (name, key, _), _ = verify_key(signed, self.trust.roster, time.time())
         require(load_certificate(signed.certificate) == certificate, "the key is someone else's")
         head = self._receipt(name, hello.head)
+        offer = unpack(hello.offer, Offer, "its offer")
         if (old := self.sessions.get(name)) is not None:
             require(old.key == key, f"another process is connected as {name!r}")
             old.end("it connected again")
         session = self.sessions[name] = Session(name, certificate, signed, key, head.link.chain)
         session.receipts = self._store.last_receipt(name, session.chain)
         self._note(name, head)
+        self.offers[name] = offer
         self._metrics.joined(name, certificate.not_valid_after_utc.timestamp())
         self.changed.fire()
         log.info("client joined", client=name)
@@ -122,7 +128,9 @@ class Hub:
         """Carries a session's messages until it ends, and returns why it did."""
         tasks = []
         try:
-            proof = pack(self.trust.credentials.sign("welcome", nonce))
+            proof = pack(
+                self.trust.credentials.sign("welcome", welcome_for(nonce, session.certificate))
+            )
             await write(pb.Request(welcome=pb.Welcome(proof=proof)))
             for work in (self._read(session, read), self._write(session, write)):
                 tasks.append(task := asyncio.create_task(work))
@@ -138,12 +146,13 @@ class Hub:
         broke = isinstance(error, FedxaiError)
         self.drop(session, printable(str(error)) if broke else "the stream ended")
 
-    def drop(self, session: Session, why: str) -> None:
+    def drop(self, session: Session, why: str, reason: str = "lost") -> None:
+        """`reason` is the client's own farewell, if it gave one."""
         session.end(why)
         if self.sessions.get(session.name) is session:
             del self.sessions[session.name]
             self.left_at[session.name], self.why_away[session.name] = time.monotonic(), why
-            self._metrics.left(session.name)
+            self._metrics.left(session.name, reason)
             self.changed.fire()
             log.warning("client left", client=session.name, why=why)
 
@@ -163,6 +172,9 @@ class Hub:
                 roster = self.trust.roster
                 until = roster.identify(session.certificate, ["client"], time.time()).until
             self._metrics.carried("received", reply.ByteSize())
+            if reply.HasField("farewell"):
+                require(reply.farewell in FAREWELLS, "it left for a reason that is not on the list")
+                return self.drop(session, FAREWELLS[reply.farewell], reply.farewell)
             # Once a call, or a client could keep the aggregator checking signatures for ever.
             if session.deliver(reply) and reply.receipts:
                 self._keep_receipts(session, reply)
@@ -175,7 +187,7 @@ class Hub:
         self._note(session.name, receipts[-1])
         try:
             self._store.add_receipts(session.name, receipts)
-        except sqlite3.Error as error:
+        except (StorageError, sqlite3.Error) as error:
             log.error(f"cannot store receipts, and will ask for them again: {error}")
         else:
             session.receipts = receipts[-1].link.sequence

@@ -1,16 +1,12 @@
 """Dry runs, and how the clients' budgets stand."""
 
-import asyncio
-
+from fedxai_core.codec import to_json
 from fedxai_core.learning.job import plan
 from fedxai_core.spec import JobSpec
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_security.privacy.accounting import cost_of, rho_of
+from fedxai_services.aggregator.admission import Quorum, sound_out, terms_for
 from fedxai_services.aggregator.hub import Hub
-from fedxai_services.aggregator.session import Disconnected, Refused
-from fedxai_services.aggregator.training import colluders_for, terms_for
-
-_ANSWER_SECONDS = 20
 
 
 def member(hub: Hub, name: str) -> pb.Member:
@@ -24,7 +20,8 @@ def member(hub: Hub, name: str) -> pb.Member:
             epsilon=standing.budget.epsilon,
             unit=standing.unit,
         )
-    return pb.Member(name=name, connected=name in hub.sessions, budget=budget)
+    offer = to_json(hub.offers[name]).decode() if name in hub.offers else ""
+    return pb.Member(name=name, connected=name in hub.sessions, budget=budget, offer=offer)
 
 
 def _steps(spec: JobSpec) -> list[pb.JobPlan.Step]:
@@ -37,32 +34,24 @@ def _steps(spec: JobSpec) -> list[pb.JobPlan.Step]:
 
 
 async def dry_run(hub: Hub, spec: JobSpec) -> pb.JobPlan:
-    """Each client decides as it would for the job itself, but reads and reserves nothing."""
+    """Whether the job would start now, and how it would spend. It costs nothing."""
     roster = hub.trust.roster
-    offer = pb.Offer(terms=terms_for("dry-run", spec, roster, roster.clients), dry_run=True)
-
-    async def ask(name: str) -> pb.Member:
-        answer = member(hub, name)
-        try:
-            if name in hub.sessions:
-                async with asyncio.timeout(_ANSWER_SECONDS):
-                    await hub.sessions[name].call([pb.Request(offer=offer)])
-        except Refused as refused:
-            answer.refusal = refused.why
-        except (Disconnected, TimeoutError):
-            answer.connected = False
-        return answer
-
-    clients = await asyncio.gather(*map(ask, roster.clients))
-    colluders = colluders_for(spec, roster)
+    quorum = Quorum.of(spec, roster)
+    answers = await sound_out(hub, terms_for("dry-run", spec, roster, quorum.wants), quorum.wants)
+    clients = [member(hub, name) for name in quorum.wants]
+    for client in clients:
+        client.connected = client.name in answers
+        client.refusal = refused.why if (refused := answers.get(client.name)) else ""
     problems = [f"{client.name} refuses: {client.refusal}" for client in clients if client.refusal]
-    absent = [client.name for client in clients if not client.connected]
-    if absent and (spec.exact or len(clients) - len(absent) < colluders + 2):
+    enough = len(answers) - len(problems) >= quorum.least
+    if enough and spec.min_clients:
+        problems = []
+    if not enough and (absent := [name for name in quorum.wants if name not in answers]):
         problems.append(f"no answer from {', '.join(absent)}")
     return pb.JobPlan(
         fits=not problems,
         problem="; ".join(problems),
         clients=clients,
         steps=_steps(spec),
-        colluders=colluders,
+        colluders=quorum.colluders,
     )

@@ -11,7 +11,7 @@ from functools import partial
 from fedxai_core import limits
 from fedxai_core.codec import digest, pack, unpack
 from fedxai_core.errors import require
-from fedxai_core.learning.base import Ask
+from fedxai_core.learning.base import Ask, Checkpoint
 from fedxai_core.queries.base import SgdQuery
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_security.identity.roster import Signed
@@ -25,7 +25,7 @@ from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.session import Disconnected, Refused, Session
 from fedxai_services.aggregator.tally import Tally
 from fedxai_services.logs import log
-from fedxai_services.network.transport import chunks
+from fedxai_services.network.transport import RECEIPT_BYTES, chunks
 
 _MOST_BLIPS = 6
 # Refusals that time may end: a new roster reaches the parties one by one, and disks get cleared.
@@ -54,6 +54,7 @@ class Rounds:
         self,
         terms: bytes,
         summed: int,
+        checkpoint: Checkpoint,
         hub: Hub,
         attendance: Attendance,
         metrics: Metrics,
@@ -61,12 +62,15 @@ class Rounds:
     ) -> None:
         self._data, self._digest = terms, digest(terms)
         self.terms = unpack(terms, Terms, "the job")
-        self.schedule = Schedule(self.terms)
+        self.schedule = Schedule(self.terms, checkpoint)
         self._number = self._summed = summed
         self._hub, self._attendance = hub, attendance
         self._metrics, self._round_seconds = metrics, round_seconds
         self._keys: list[Signed] = []
         self._cohort = self._cohort_digest = b""
+        self._names: list[str] = []
+        self._introduced = False
+        self._capsules: dict[tuple[str, str], bytes] = {}
 
     async def sum(self, ask: Ask) -> Summed:
         wide = 8 * sum(block.size for block in ask.query.blocks()) > limits.CHUNK_BYTES
@@ -92,21 +96,23 @@ class Rounds:
     ) -> tuple[View, tuple[str, ...], Words]:
         query, trains = pack(ask.query), isinstance(ask.query, SgdQuery)
         long = len(query) > limits.CHUNK_BYTES
-        # A client that fails before the view is shown costs nobody any budget. That is worth a
-        # second round trip once the job has had to pay for a drop-out.
+        # A client that fails before the view is shown costs the others only a floor. That is worth
+        # a second round trip once the job has had to pay for a drop-out.
         query_first = long or wide or trains or self.schedule.abandoned > 0
         await self._introduce(sessions)
+        sensitivity = self.schedule.attempt(ask, len(sessions))
         if query_first:
             spare = trains and self.terms.cost is not None
-            sessions = await self._ready(query, long, sessions, spare)
+            sessions = await self._ready(query, sensitivity, sessions, spare)
             await self._introduce(sessions)
         self._number += 1
+        self.schedule.shown(sensitivity, len(sessions))
         view = View(
             terms=self._digest,
             round=self._number,
             query=digest(query),
             cohort=self._cohort_digest,
-            sigma=self.schedule.attempt(ask),
+            sensitivity=sensitivity,
             rows=ask.rows,
         )
         message = pb.Round(view=pack(view), query=None if query_first else next(chunks(query)))
@@ -125,22 +131,33 @@ class Rounds:
         return view, tuple(sessions), tally.total
 
     async def _introduce(self, sessions: Sessions) -> None:
-        """Has everyone accept the job and the cohort first, while a refusal still costs nothing."""
+        """Has everyone accept the job and the cohort first, while a refusal costs next to nothing,
+        and then relays the capsules with which each pair agrees its secret."""
         keys = [session.signed_key for session in sessions.values()]
         if keys != self._keys:
-            self._keys, self._cohort = keys, pack(keys)
-            self._cohort_digest = digest(self._cohort)
+            self._keys, self._cohort, self._names = keys, pack(keys), list(sessions)
+            self._cohort_digest, self._capsules, self._introduced = digest(self._cohort), {}, False
         known = self._data, self._cohort
-        await _all(self._call, [s for s in sessions.values() if (s.job, s.cohort) != known])
+        strangers = [s for s in sessions.values() if (s.job, s.cohort) != known]
+        if strangers or not self._introduced:
+            self._introduced = False
+            await _all(partial(self._call, paired=False), sessions.values())
+            self._introduced = True
+        await _all(self._call, [s for s in sessions.values() if not s.paired])
 
-    async def _ready(self, query: bytes, long: bool, sessions: Sessions, spare: bool) -> Sessions:
+    async def _ready(
+        self, query: bytes, sensitivity: int, sessions: Sessions, spare: bool
+    ) -> Sessions:
         """Sends the query alone, and returns the clients that then have their answer at hand.
         If the round can `spare` clients, it does not start again for one that is lost."""
         ready = {}
 
         async def send(session: Session) -> None:
-            requests = (pb.Request(round=pb.Round(query=chunk)) for chunk in chunks(query))
-            await session.call(requests, long=long)
+            requests = (
+                pb.Request(round=pb.Round(query=chunk, sensitivity=sensitivity))
+                for chunk in chunks(query)
+            )
+            await session.call(requests, long=len(query) > limits.CHUNK_BYTES)
             ready[session.name] = session
 
         async def prepare(session: Session) -> None:
@@ -152,14 +169,19 @@ class Rounds:
             raise _Lost("too few clients became ready")
         return dict(sorted(ready.items()))
 
-    async def _call(self, session: Session, work: Work | None = None) -> None:
-        """After a blip the same process is asked the same again, which costs it nothing."""
+    async def _call(
+        self, session: Session, work: Work | None = None, *, paired: bool = True
+    ) -> None:
+        """Brings the client up to date, with its capsules too if `paired`, and then does `work`.
+        After a blip the same process is asked the same again, which costs it nothing."""
         name, key, strikes = session.name, session.key, STALL
         try:
             async with asyncio.timeout(self._round_seconds):
                 for _ in range(_MOST_BLIPS):
                     try:
                         await self._catch_up(session)
+                        if paired and not session.paired:
+                            await self._pair(session)
                         if work is not None:
                             await work(session)
                         return
@@ -194,10 +216,25 @@ class Rounds:
             self._number = max(self._number, done.last_round)
             self.schedule.reported(done.rho_spent)
             self._check_same_ledger(session.name)
-        if session.cohort != (cohort := self._cohort):
-            session.cohort = b""
-            await session.call([pb.Request(cohort=cohort)])
-            session.cohort = cohort
+        cohort, place = self._cohort, self._names.index(session.name)
+        higher = self._names[place + 1 :]
+        if session.cohort != cohort:
+            session.cohort, session.paired = b"", False
+            made = (await session.call([pb.Request(cohort=cohort)])).capsules
+            if len(made) != len(higher) or any(len(capsule) > RECEIPT_BYTES for capsule in made):
+                self._hub.drop(
+                    session, "it did not send one ML-KEM ciphertext for each higher name"
+                )
+                raise Disconnected
+            session.cohort, session.capsules = cohort, dict(zip(higher, made, strict=True))
+        if higher and (session.name, higher[0]) not in self._capsules:
+            self._capsules |= {(session.name, to): data for to, data in session.capsules.items()}
+
+    async def _pair(self, session: Session) -> None:
+        lower = self._names[: self._names.index(session.name)]
+        capsules = pb.Capsules(signed=[self._capsules[name, session.name] for name in lower])
+        await session.call([pb.Request(capsules=capsules)])
+        session.paired = True
 
     def _check_same_ledger(self, name: str) -> None:
         """A client's ledger is what ties it to the rows that it began an exact job with."""

@@ -30,7 +30,7 @@ class Disconnected(Exception):
 
 class Refused(FedxaiError):
     def __init__(self, client: str, refusal: pb.Refusal) -> None:
-        self.why = printable(refusal.message)
+        self.client, self.why = client, printable(refusal.message)
         self.reason = refusal.reason if refusal.reason in get_args(Reason) else "query"
         super().__init__(f"{client} refused: {self.why}")
 
@@ -50,7 +50,8 @@ class Call:
 class Session:
     """`job` and `cohort` are the bytes that the client holds, as far as this stream shows.
 
-    `job` is None where that is in doubt.
+    `job` is None where that is in doubt. `capsules` are those that it made for `cohort`, by
+    receiver, and `paired` is whether it has been given those that were made for it.
     """
 
     def __init__(
@@ -59,7 +60,8 @@ class Session:
         self.name, self.certificate, self.signed_key, self.key = name, certificate, signed_key, key
         self.chain, self.receipts = chain, 0
         self.job: bytes | None = b""
-        self.cohort = b""
+        self.cohort, self.paired = b"", False
+        self.capsules: dict[str, bytes] = {}
         self.outbox: asyncio.Queue[Call] = asyncio.Queue()
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._calls: dict[int, Call] = {}

@@ -1,11 +1,11 @@
 """Drives one job's learner: from the journal as far as that goes, and from the clients after."""
 
 import asyncio
-import os
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,52 +18,30 @@ from fedxai_core.model.file import Model, Privacy
 from fedxai_core.queries.base import SgdQuery
 from fedxai_core.spec import JobSpec
 from fedxai_security.audit.log import Released
-from fedxai_security.identity.roster import Roster
-from fedxai_security.privacy.accounting import cost_of
+from fedxai_security.identity.roster import IdentityError, Roster
 from fedxai_security.secure_sum.fixed_point import Layout
-from fedxai_security.secure_sum.views import Terms, View, default_colluders
+from fedxai_security.secure_sum.views import VERSION, Terms, View
+from fedxai_services.aggregator.admission import Quorum, admit
 from fedxai_services.aggregator.attendance import Attendance
 from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.rounds import Rounds
 from fedxai_services.logs import log
+from fedxai_services.storage.errors import StorageError
 from fedxai_services.storage.store import Job, Journalled, Store
 
 _DISK_PAUSE = 1.0
 
 
-def colluders_for(spec: JobSpec, roster: Roster) -> int:
-    size = len(roster.clients)
-    colluders = default_colluders(size) if spec.colluders is None else spec.colluders
-    require(
-        size >= colluders + 2,
-        f"masks that hold against {colluders} colluding clients need at least "
-        f"{colluders + 2} clients, and the roster has {size}",
-    )
-    return colluders
-
-
-def terms_for(name: str, spec: JobSpec, roster: Roster, clients: Sequence[str]) -> bytes:
-    terms = Terms(
-        federation=roster.federation,
-        job=name,
-        nonce=os.urandom(16),
-        spec=spec,
-        clients=tuple(clients),
-        colluders=colluders_for(spec, roster),
-        cost=None if spec.exact else cost_of(spec),
-    )
-    return pack(terms)
-
-
 async def persist(write: Callable[[], object], show: Callable[[str], None]) -> None:
-    """Waits out a full disk. Giving up would lose a sum that the clients have paid for."""
+    """Waits out a full disk or an expired certificate. Giving up would lose a sum that the
+    clients have paid for."""
     while True:
         try:
             write()
             return
-        except sqlite3.OperationalError as error:
+        except (StorageError, sqlite3.OperationalError, IdentityError) as error:
             show(f"cannot write the aggregator's state: {error}")
             log.error(f"cannot write the state, and will try again: {error}")
             await asyncio.sleep(_DISK_PAUSE)
@@ -84,9 +62,9 @@ def _replay(rounds: Rounds, ask: Ask, known: Journalled) -> Sums:
         f"cannot resume: the query of round {view.round} differs from the journal's, "
         "perhaps because fedxai was upgraded; submit the job again",
     )
-    rounds.schedule.replayed(view)
+    rounds.schedule.replayed(view.sensitivity, len(known.record.cohort))
     layout = Layout(ask.query, view, len(known.record.cohort))
-    return layout.decode(np.frombuffer(known.total, layout.dtype), rounds.terms.colluders)
+    return layout.decode(np.frombuffer(known.total, layout.dtype))
 
 
 class Training:
@@ -101,15 +79,13 @@ class Training:
     ) -> None:
         self._job, self._config, self._hub = job, config, hub
         self._store, self._metrics, self._show = store, metrics, show
-
-    def _attendance(self, clients: Sequence[str], colluders: int) -> Attendance:
-        least = None if self._job.spec.exact else colluders + 2
-        return Attendance(self._hub, self._config, clients, least, self._show)
+        self._declined: dict[str, str] = {}
 
     async def _start(self) -> bytes:
-        job, roster = self._job, self._hub.trust.roster
-        present = await self._attendance(roster.clients, colluders_for(job.spec, roster)).gather()
-        terms = terms_for(job.name, job.spec, roster, list(present))
+        job, refused = self._job, self._metrics.refused
+        terms, self._declined = await admit(
+            job.name, job.spec, self._hub, self._config, self._show, refused
+        )
         await persist(partial(self._store.start, job, terms), self._show)
         self._metrics.jobs_changed()
         return terms
@@ -117,13 +93,15 @@ class Training:
     async def run(self) -> Model:
         name, data = self._job.name, self._job.terms or await self._start()
         terms = unpack(data, Terms, "the job")
-        attendance = self._attendance(terms.clients, terms.colluders)
+        require(terms.version == VERSION, "cannot resume after an upgrade: submit the job again")
+        least = None if terms.spec.exact else max(terms.colluders + 2, terms.spec.min_clients or 0)
+        attendance = Attendance(self._hub, self._config, terms.clients, least, self._show)
         released = self._store.released(name)
         summed = unpack(released[-1].view, View, "the log").round if released else 0
         seconds = self._config.round_seconds
-        rounds = Rounds(data, summed, self._hub, attendance, self._metrics, seconds)
         checkpoint, journal = self._store.checkpoint(name), self._store.journal(name, released)
-        learner = learners.learn(terms.spec, rounds.schedule.context(checkpoint))
+        rounds = Rounds(data, summed, checkpoint, self._hub, attendance, self._metrics, seconds)
+        learner = learners.learn(terms.spec, rounds.schedule.context())
         sums, saved = None, checkpoint.rounds
         while isinstance(ask := await asyncio.to_thread(_advance, learner, sums), Ask):
             sums = None  # a long sum is let go before the next one is made
@@ -140,6 +118,7 @@ class Training:
         self._show(ask.step)
         summed = await rounds.sum(ask)
         total = summed.total.data.cast("B")
+        layout = Layout(ask.query, summed.view, len(summed.cohort))
         record = Released(
             job=self._job.name,
             view=pack(summed.view),
@@ -148,14 +127,14 @@ class Training:
             cohort=summed.cohort,
             total=digest(total),
             seconds=summed.seconds,
+            controls=layout.controls(summed.total),
         )
         journalled = None if isinstance(ask.query, SgdQuery) else total
         # An exact round that a power cut takes from the journal can simply be run again.
         write = partial(self._store.release, record, journalled, sync=not self._job.spec.exact)
         await persist(write, self._show)
         self._metrics.released(record, time.time())
-        layout = Layout(ask.query, summed.view, len(summed.cohort))
-        return layout.decode(summed.total, rounds.terms.colluders)
+        return layout.decode(summed.total)
 
     def _stamped(self, model: Model, terms: Terms, attendance: Attendance) -> Model:
         spec, job = terms.spec, self._store.job(terms.job)
@@ -163,8 +142,27 @@ class Training:
         epsilon, delta = (None, None) if spec.exact else (spec.epsilon, spec.delta)
         notes = [f"The job went on after {why}." for why in attendance.excluded.values()]
         if absent := sorted(set(self._hub.trust.roster.clients) - set(terms.clients)):
-            notes.append(f"Not connected when the job started: {', '.join(absent)}.")
+            others = "; ".join(f"{name} ({self._why_absent(name)})" for name in absent)
+            notes.append(f"Took part: {', '.join(terms.clients)}. Did not: {others}.")
         if smallest < len(terms.clients):
             notes.append(f"Some rounds had only {smallest} of {len(terms.clients)} clients.")
-        privacy = Privacy(epsilon, delta, spec.unit, terms.colluders, smallest)
+        # A site without a person column has stated that each of its rows is another person.
+        heads = [self._hub.heads[name] for name in terms.clients if name in self._hub.heads]
+        by_person = any(head.link.record.standing.unit == "person" for head in heads)
+        unit: Literal["row", "person"] = "person" if by_person else "row"
+        privacy = Privacy(epsilon, delta, unit, terms.colluders, smallest)
         return replace(model, privacy=privacy, notes=(*model.notes, *notes))
+
+    def _why_absent(self, name: str) -> str:
+        spec = self._job.spec
+        if spec.clients and name not in spec.clients:
+            return "the job does not name it"
+        if name in self._declined:
+            return f"it refused: {self._declined[name]}"
+        return "it was not connected when the job started" + (
+            ", or refused" if spec.min_clients else ""
+        )
+
+
+def colluders_for(spec: JobSpec, roster: Roster) -> int:
+    return Quorum.of(spec, roster).colluders

@@ -9,7 +9,7 @@ from fedxai_services.logs import log
 from fedxai_services.network.trust import Trust
 from fedxai_services.observability.metrics import Exporter, durations
 
-_PHASES = ("compute", "noise", "mask")
+_PHASES = ("compute", "mask")
 
 
 class ClientMetrics(Exporter):

@@ -1,5 +1,6 @@
 """Turns the aggregator's requests into calls on the gate, and its answers into replies."""
 
+import traceback
 from collections.abc import Iterable
 
 from fedxai_core import limits
@@ -12,15 +13,16 @@ from fedxai_services.client.metrics import ClientMetrics
 from fedxai_services.client.source import UnusableData
 from fedxai_services.logs import log
 from fedxai_services.network.transport import RECEIPTS_PER_REPLY, chunks
+from fedxai_services.network.trust import Trust
 
 # The largest query holds a network's weights as doubles.
 _QUERY_BYTES = 8 * limits.VALUES + limits.CHUNK_BYTES
 
 
 class Responder:
-    def __init__(self, gate: Gate, ledger: Ledger, metrics: ClientMetrics) -> None:
+    def __init__(self, gate: Gate, ledger: Ledger, metrics: ClientMetrics, trust: Trust) -> None:
         self._gate, self._ledger, self._metrics = gate, ledger, metrics
-        self._query = bytearray()
+        self._trust, self._query = trust, bytearray()
 
     def respond(self, request: pb.Request) -> Iterable[pb.Reply]:
         try:
@@ -29,9 +31,12 @@ class Responder:
             result = self._refuse(request, refusal)
         except UnusableData:
             raise
-        except Exception:
-            # Its text could come from rows, so only the owner gets to read it.
-            log.exception("a request failed")
+        except Exception as error:
+            # Its text could come from rows, so even the log gets only its kind and its place.
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            log.error(
+                "a request failed", kind=type(error).__name__, at=f"{where.filename}:{where.lineno}"
+            )
             result = self._refuse(request, Refusal("query", "it failed; its own log says why"))
         if result is None:
             return ()
@@ -64,7 +69,9 @@ class Responder:
                 log.info("job accepted", job=account.job, exact=account.limit is None)
                 return pb.Done(last_round=last_round, rho_spent=account.rho)
             case "cohort":
-                self._gate.cohort(request.cohort)
+                return pb.Done(capsules=self._gate.cohort(request.cohort, self._trust.credentials))
+            case "capsules":
+                self._gate.receive(request.capsules.signed)
             case "close":
                 account_was = self._ledger.account
                 self._gate.close(request.close.model)
@@ -75,15 +82,18 @@ class Responder:
         return pb.Done()
 
     def _round(self, message: pb.Round) -> pb.Done | Words | None:
-        if message.HasField("query"):
-            chunk = message.query
-            if chunk.offset == 0:
-                self._query.clear()
-            insist(chunk.offset == len(self._query), "query", "a chunk of the query is missing")
-            insist(chunk.offset < _QUERY_BYTES, "query", "the query is too long")
-            self._query += chunk.data
-            if not chunk.last:
-                return None
-            query, self._query = bytes(self._query), bytearray()
-            self._gate.prepare(query)
-        return self._gate.answer(message.view) if message.view else pb.Done()
+        if not message.HasField("query"):
+            return self._gate.answer(message.view)
+        chunk = message.query
+        if chunk.offset == 0:
+            self._query.clear()
+        insist(chunk.offset == len(self._query), "query", "a chunk of the query is missing")
+        insist(chunk.offset < _QUERY_BYTES, "query", "the query is too long")
+        self._query += chunk.data
+        if not chunk.last:
+            return None
+        query, self._query = bytes(self._query), bytearray()
+        if message.view:
+            return self._gate.answer(message.view, query)
+        self._gate.prepare(query, message.sensitivity)
+        return pb.Done()

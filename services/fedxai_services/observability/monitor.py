@@ -20,6 +20,17 @@ class _Handler(WSGIRequestHandler):
         """Probes would drown the log."""
 
 
+def listen(address: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server(
+            (host.strip("[]"), int(port)), family=family, dualstack_ipv6=host == "[::]"
+        )
+    except (OSError, OverflowError, ValueError) as error:
+        raise FedxaiError(f"cannot listen on {address} (`monitor`): {error}") from None
+
+
 @contextmanager
 def monitoring(
     address: str | None, registry: CollectorRegistry, ready: Callable[[], bool]
@@ -40,15 +51,11 @@ def monitoring(
         start(status, [("Content-Type", "text/plain")])
         return [status.encode() + b"\n"]
 
-    host, _, port = address.rpartition(":")
-
-    class Server(ThreadingWSGIServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
-    try:
-        server = Server((host.strip("[]"), int(port)), _Handler)
-    except (OSError, OverflowError) as error:
-        raise FedxaiError(f"cannot listen on {address} (`monitor`): {error}") from None
+    server = ThreadingWSGIServer(("", 0), _Handler, bind_and_activate=False)
+    server.socket.close()
+    server.socket = listen(address)
+    server.server_name, server.server_port = server.socket.getsockname()[:2]
+    server.setup_environ()
     server.set_app(app)
     threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
     try:
