@@ -48,8 +48,8 @@ class Basis(Value, frozen=True):
     def tables(self, rows: Rows) -> Iterator[tuple[Floats, Floats]]:
         """In chunks, the rows within the fence: encoded, and as 1, the columns and the residual."""
         for chunk in rows.chunks(_CHUNK_ROWS):
-            encoded = self.frame.features.encode(chunk.x)
-            table = self.frame.standard(chunk, encoded)
+            encoded = chunk.x
+            table = self.frame.standard(chunk)
             if not table[:, 0].all():
                 encoded, table = encoded[table[:, 0] > 0], table[table[:, 0] > 0]
             table[:, -1] -= table[:, :-1] @ self.base
@@ -64,7 +64,7 @@ class _Weighted(Query, frozen=True):
     powers: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        require(self.premises.levels == self.basis.frame.features.levels, "rules of other inputs")
+        require(self.premises.features.levels == self.basis.frame.features.levels, "rules of other inputs")
         limits.check(len(self.powers), 8, "weightings")
         require(all(1 <= power <= 64 for power in self.powers), "a power must be 1 to 64")
 
@@ -75,7 +75,7 @@ class _Weighted(Query, frozen=True):
     def _weighted(self, rows: Rows) -> Iterator[tuple[Floats, Ints, list[Floats]]]:
         for encoded, table in self.basis.tables(rows):
             firing = self.premises.firing(encoded)
-            winners = self.premises.winners(encoded, firing, exact=True)
+            winners = self.premises.winners(encoded, firing)
             # Relative to the strongest, a high power of a weak firing cannot underflow.
             firing /= firing.max(axis=0).clip(1e-300)
             yield table, winners, [normalised(_power(firing, p), winners) for p in self.powers]

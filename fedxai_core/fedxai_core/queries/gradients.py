@@ -40,7 +40,7 @@ class Iterate(Value, frozen=True):
 
     def __post_init__(self) -> None:
         size = self.frame.width + 1
-        require(self.premises.levels == self.frame.features.levels, "rules of other inputs")
+        require(self.premises.features.levels == self.frame.features.levels, "rules of other inputs")
         require(self.consequents.shape == (self.rules, size), "bad consequents")
         require(self.whitening.ndim == 2 and len(self.whitening) == size, "bad whitening")
         limits.check(self.size, size, "whitened features")
@@ -58,8 +58,8 @@ class Iterate(Value, frozen=True):
 
         So a far row weighs less, and equally so in the Gram matrix and in the gradient.
         """
-        encoded = self.frame.features.encode(rows.x)
-        table = self.frame.standard(rows, encoded)
+        encoded = rows.x
+        table = self.frame.standard(rows)
         rule = self.premises.winners(encoded, self.premises.firing(encoded))
         residual = table[:, -1] - np.einsum("ij,ij->i", table[:, :-1], self.consequents[rule])
         white = row_products(table[:, :-1], self.whitening.T)
@@ -110,7 +110,7 @@ class CellGradients(RowQuery, frozen=True):
     def blocks(self) -> tuple[Block, ...]:
         premises = self.iterate.premises
         shape = (self.iterate.rules, sum(premises.sizes), self.iterate.size + 1)
-        return (Block(shape, math.sqrt(len(premises.levels)) * 1.01, math.hypot(1, COUNT_WEIGHT)),)
+        return (Block(shape, math.sqrt(len(premises.features.levels)) * 1.01, math.hypot(1, COUNT_WEIGHT)),)
 
     def factors(self, rows: Rows) -> list[Factors]:
         encoded, rule, _, gradient = self.iterate.residuals(rows)

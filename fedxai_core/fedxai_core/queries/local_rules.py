@@ -92,7 +92,7 @@ class LocalRules(Query, frozen=True):
 
     def _premises(self, keys: list[Key]) -> Premises:
         antecedents = tuple(self.antecedent(key) for key in keys)
-        return Premises(self.frame.features.levels, self.partitions, antecedents)
+        return Premises(self.frame.features, self.partitions, antecedents)
 
     def _scaled(self, encoded: Floats, y: Floats) -> Floats:
         """A column that the frame leaves unused, such as a level with few rows, is all 0."""
@@ -123,7 +123,7 @@ class LocalRules(Query, frozen=True):
         for chunk in rows.chunks(CHUNK_ROWS):
             encoded = self.frame.features.encode(chunk.x)
             scaled = self._scaled(encoded, chunk.y)
-            yield premises.firing(encoded), np.c_[np.ones(len(chunk)), scaled]
+            yield premises.firing(chunk.x), np.c_[np.ones(len(chunk)), scaled]
 
     def _fit(self, rows: Rows, keys: list[Key]) -> tuple[Floats, Floats]:
         """Each rule's least squares weighted by its firing strength w, and its effective number

@@ -19,15 +19,7 @@ _PRODUCTS = 2**17
 
 def best_sets(premises: Premises, encoded: Floats) -> Ints:
     """The set of each input that suits each row best, of shape (inputs, rows)."""
-    best = np.empty((len(premises.levels), len(encoded)), np.int64)
-    for line, partition, block in zip(
-        best, premises.partitions, premises.blocks(encoded), strict=True
-    ):
-        if partition:
-            line[:] = np.ceil(partition.position(block[0]) - 0.5)
-        else:
-            line[:] = np.vstack([block, 1 - sum(block)]).argmax(axis=0)
-    return best
+    return np.array(premises.best_sets(encoded, range(len(premises.partitions))))
 
 
 def covering(premises: Premises, best: Ints) -> Ints:
@@ -54,7 +46,7 @@ class _Cells(Query, frozen=True):
     premises: Premises
 
     def __post_init__(self) -> None:
-        require(self.premises.levels == self.basis.frame.features.levels, "rules of other inputs")
+        require(self.premises.features.levels == self.basis.frame.features.levels, "rules of other inputs")
 
     @property
     def _cells(self) -> tuple[int, int]:

@@ -31,7 +31,7 @@ def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
 
     frame, premises, notes = scale.frame, fitted.premises, scale.notes
     rules = [
-        Rule(antecedent, *frame.in_data_units(consequent), float(rows))
+        Rule(antecedent, *frame.consequent_in_data_units(consequent), float(rows))
         for antecedent, consequent, rows in zip(
             premises.antecedents, fitted.consequents, fitted.rows, strict=True
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedxai_core.codec import Floats
-from fedxai_core.learning.steps.centres import as_features
+from fedxai_core.learning.steps.centres import as_inputs
 from fedxai_core.learning.steps.scale import Scale
 from fedxai_core.model.rules import Antecedent, Condition, Premises
 
@@ -16,14 +16,14 @@ _MAJORITY = 0.75
 
 def premises_of(scale: Scale, sets: int, antecedents: Sequence[Antecedent] = ((),)) -> Premises:
     """By default, of the one rule that always holds."""
-    return Premises(scale.frame.features.levels, scale.partitions(sets), tuple(antecedents))
+    return Premises(scale.frame.features, scale.partitions(sets), tuple(antecedents))
 
 
 def clustered(scale: Scale, sets: int, centres: Floats) -> Premises:
     """A centre's best set of each input that varies is an antecedent. Duplicates go."""
     frame = scale.frame
     varying = np.flatnonzero(np.bincount(frame.features.owner, frame.deviation)).tolist()
-    memberships = premises_of(scale, sets).memberships(as_features(frame, centres), varying)
+    memberships = premises_of(scale, sets).memberships(as_inputs(frame, centres), varying)
     conditions: list[list[Condition]] = [[] for _ in centres]
     for index, membership in memberships.items():
         for antecedent, degrees in zip(conditions, membership.T.round(6), strict=True):

@@ -83,7 +83,7 @@ def _pools(premises: Premises, counts: Floats, floor: int) -> list[int]:
     A number's pools are runs of neighbouring sets. A category's rare levels are pooled first.
     """
     pools, rows = list(range(len(counts))), counts.tolist()
-    for levels, (start, end) in zip(premises.levels, pairwise(first_cells(premises)), strict=True):
+    for levels, (start, end) in zip(premises.features.levels, pairwise(first_cells(premises)), strict=True):
         cells = sorted(range(start, end), key=lambda cell: counts[cell] if levels else cell)
         runs: list[list[int]] = [[]]
         for cell in cells:
@@ -125,7 +125,7 @@ def _best_split(
     for index, (start, end) in enumerate(pairwise(first)):
         sets = open_sets(leaf, index, end - start)
         cells = sorted({int(pools[start + member]) for member in sets})
-        if premises.levels[index]:
+        if premises.features.levels[index]:
             # Levels with like residuals belong on the same side.
             means = grams[cells, 0] @ np.append(-solution, 1) / grams[cells, 0, 0]
             cells = [cells[place] for place in np.argsort(means.round(7), kind="stable")]

@@ -129,7 +129,7 @@ def _best_split(
     best = None
     for index, (start, end) in enumerate(pairwise(first_cells(premises))):
         sets = np.array(open_sets(leaf, index, end - start), int)
-        if premises.levels[index]:
+        if premises.features.levels[index]:
             # Levels with like residuals belong on the same side.
             sets = sets[np.argsort((residuals / counts.clip(fewest / 4))[start + sets])]
         for cut in range(1, len(sets)):
