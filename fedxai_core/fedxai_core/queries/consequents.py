@@ -64,7 +64,10 @@ class _Weighted(Query, frozen=True):
     powers: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        require(self.premises.features.levels == self.basis.frame.features.levels, "rules of other inputs")
+        require(
+            self.premises.features.levels == self.basis.frame.features.levels,
+            "rules of other inputs",
+        )
         limits.check(len(self.powers), 8, "weightings")
         require(all(1 <= power <= 64 for power in self.powers), "a power must be 1 to 64")
 

@@ -40,7 +40,9 @@ class Iterate(Value, frozen=True):
 
     def __post_init__(self) -> None:
         size = self.frame.width + 1
-        require(self.premises.features.levels == self.frame.features.levels, "rules of other inputs")
+        require(
+            self.premises.features.levels == self.frame.features.levels, "rules of other inputs"
+        )
         require(self.consequents.shape == (self.rules, size), "bad consequents")
         require(self.whitening.ndim == 2 and len(self.whitening) == size, "bad whitening")
         limits.check(self.size, size, "whitened features")
@@ -110,7 +112,11 @@ class CellGradients(RowQuery, frozen=True):
     def blocks(self) -> tuple[Block, ...]:
         premises = self.iterate.premises
         shape = (self.iterate.rules, sum(premises.sizes), self.iterate.size + 1)
-        return (Block(shape, math.sqrt(len(premises.features.levels)) * 1.01, math.hypot(1, COUNT_WEIGHT)),)
+        return (
+            Block(
+                shape, math.sqrt(len(premises.features.levels)) * 1.01, math.hypot(1, COUNT_WEIGHT)
+            ),
+        )
 
     def factors(self, rows: Rows) -> list[Factors]:
         encoded, rule, _, gradient = self.iterate.residuals(rows)

@@ -46,7 +46,10 @@ class _Cells(Query, frozen=True):
     premises: Premises
 
     def __post_init__(self) -> None:
-        require(self.premises.features.levels == self.basis.frame.features.levels, "rules of other inputs")
+        require(
+            self.premises.features.levels == self.basis.frame.features.levels,
+            "rules of other inputs",
+        )
 
     @property
     def _cells(self) -> tuple[int, int]:

@@ -56,7 +56,7 @@ def test_a_missing_input_takes_the_mean():
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        (b'"sets": 3', b'"sets": 4'),
+        (b'"sets": 3', b'"sets": 10'),
         (b'"high": 10', b'"high": 0'),
         (b'"input": 1', b'"input": 3'),
         (b'"input": 1', b'"input": -1'),
@@ -82,7 +82,9 @@ def test_the_number_of_rules_is_bounded(count):
 @pytest.mark.parametrize("value", [0.0, 1.0], ids=["fires", "fires nothing"])
 def test_the_nearest_rule_is_sought_whether_or_not_a_row_needs_it(monkeypatch, value):
     """Otherwise the time taken would show whether some row fires no rule."""
-    premises = Premises((0,), (Partition(0.0, 1.0, 3),), ((Condition(0, (0,)),),))
+    premises = Premises(
+        Features((0,), np.zeros(1)), (Partition(0.0, 1.0, 3),), ((Condition(0, (0,)),),)
+    )
     distances, calls = Premises._distances, []
     monkeypatch.setattr(Premises, "_distances", lambda *a: calls.append(1) or distances(*a))
     encoded = np.array([[value]])

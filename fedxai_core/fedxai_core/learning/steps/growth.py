@@ -83,7 +83,9 @@ def _pools(premises: Premises, counts: Floats, floor: int) -> list[int]:
     A number's pools are runs of neighbouring sets. A category's rare levels are pooled first.
     """
     pools, rows = list(range(len(counts))), counts.tolist()
-    for levels, (start, end) in zip(premises.features.levels, pairwise(first_cells(premises)), strict=True):
+    for levels, (start, end) in zip(
+        premises.features.levels, pairwise(first_cells(premises)), strict=True
+    ):
         cells = sorted(range(start, end), key=lambda cell: counts[cell] if levels else cell)
         runs: list[list[int]] = [[]]
         for cell in cells:
