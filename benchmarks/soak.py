@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
+import yaml
 
 from benchmarks.harness import duration, show, table
 from fedxai_core.codec import digest, unpack
@@ -20,8 +21,9 @@ from fedxai_core.tables.sample import sample_schema, sample_table
 from fedxai_security.audit.log import Record, Released, read_record
 from fedxai_security.ledger.ledger import read_ledger
 from fedxai_security.secure_sum.views import View
-from fedxai_services.simulation.local import LocalFederation, Settings
-from fedxai_services.storage.store import FILE
+from fedxai_services import backup
+from fedxai_services.config import read_yaml
+from fedxai_services.simulation.local import LocalFederation, Settings, free_address
 
 JOBS, SECONDS, SITES = 200, 3600, 3
 SPECS = (JobSpec(sample_schema(), exact=True), JobSpec(sample_schema()))
@@ -47,11 +49,21 @@ def sample_clients(count: int) -> dict[str, Settings]:
     }
 
 
+def add_replica(federation: LocalFederation, name: str) -> None:
+    """Configures a further aggregator with the same certificate, on an address of its own."""
+    settings = read_yaml(federation.config("aggregator"))
+    own = {"listen": free_address(), "monitor": None}
+    federation.config(name).write_text(yaml.safe_dump(settings | own))
+    federation.roles[name] = "aggregator"
+
+
 def records(federation: LocalFederation) -> list[Record]:
-    """The aggregator's log."""
-    state = (federation.folder / "state/aggregator" / FILE).resolve()
-    with closing(sqlite3.connect(f"{state.as_uri()}?mode=ro", uri=True)) as db:
-        return [read_record(data).link.record for (data,) in db.execute("SELECT data FROM log")]
+    """The aggregator's log, whichever database holds it."""
+    with TemporaryDirectory() as folder:
+        backup.take(federation.config("aggregator"), copy := Path(folder, "copy"))
+        with closing(sqlite3.connect(copy)) as db:
+            rows = db.execute("SELECT data FROM log").fetchall()
+    return [read_record(data).link.record for (data,) in rows]
 
 
 def uncharged_answers(federation: LocalFederation) -> int:

@@ -18,6 +18,7 @@ from fedxai_core.errors import FedxaiError
 from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.config import ClientConfig, load
 from fedxai_services.logs import log
+from fedxai_services.storage.errors import Damaged, StorageError
 
 
 @contextmanager
@@ -25,7 +26,7 @@ def _naming_failures() -> Iterator[None]:
     """A service cannot go on once its database turns out to be damaged."""
     try:
         yield
-    except* (sqlite3.Error, FedxaiError) as errors:
+    except* (sqlite3.Error, StorageError, Damaged, FedxaiError) as errors:
         error = errors.exceptions[0]
         if isinstance(error, FedxaiError):
             raise error from None
@@ -38,8 +39,15 @@ def run_aggregator(path: Path) -> None:
 
     from fedxai_services.aggregator.service import Aggregator
 
+    config = load(path, AggregatorConfig)
+
     async def serve() -> None:
-        task = asyncio.create_task(Aggregator(load(path, AggregatorConfig)).run())
+        if config.database:
+            from fedxai_services.aggregator.replica import Replica
+
+            task = asyncio.create_task(Replica(config, config.database).run())
+        else:
+            task = asyncio.create_task(Aggregator(config).run())
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         with suppress(asyncio.CancelledError):
             await task

@@ -77,7 +77,7 @@ def test_a_damaged_database_stops_its_service_by_name_until_it_is_restored(rig, 
 
 
 def test_damage_that_shows_only_later_stops_the_aggregator_by_name(rig):
-    store = "fedxai_services.aggregator.store:Store"
+    store = "fedxai_services.storage.store:Store"
     rig.restart("aggregator", *(("fail", f"{store}.{f}", [1], True) for f in ("release", "end")))
     rig.submit(EXACT)
     rig.processes["aggregator"].communicate()

@@ -206,7 +206,7 @@ class JobsStub:
                 _registered_method=True)
         self.Withdraw = channel.unary_unary(
                 '/fedxai.v1.Jobs/Withdraw',
-                request_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.ModelName.SerializeToString,
+                request_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Promotion.SerializeToString,
                 response_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Served.FromString,
                 _registered_method=True)
         self.Prune = channel.unary_unary(
@@ -357,7 +357,7 @@ def add_JobsServicer_to_server(servicer, server):
             ),
             'Withdraw': grpc.unary_unary_rpc_method_handler(
                     servicer.Withdraw,
-                    request_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.ModelName.FromString,
+                    request_deserializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Promotion.FromString,
                     response_serializer=fedxai__proto_dot_v1_dot_fedxai__pb2.Served.SerializeToString,
             ),
             'Prune': grpc.unary_unary_rpc_method_handler(
@@ -663,7 +663,7 @@ class Jobs:
             request,
             target,
             '/fedxai.v1.Jobs/Withdraw',
-            fedxai__proto_dot_v1_dot_fedxai__pb2.ModelName.SerializeToString,
+            fedxai__proto_dot_v1_dot_fedxai__pb2.Promotion.SerializeToString,
             fedxai__proto_dot_v1_dot_fedxai__pb2.Served.FromString,
             options,
             channel_credentials,

@@ -1,7 +1,6 @@
 """The gRPC services. Every call starts by checking the caller against the roster."""
 
 import asyncio
-import sqlite3
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,12 +10,11 @@ from typing import Any
 import grpc
 from cryptography import x509
 
-from fedxai_core.codec import digest, from_json, to_json
+from fedxai_core.codec import from_json, to_json
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.spec import JobSpec
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
-from fedxai_proto.v1.fedxai_pb2_grpc import JobsServicer
 from fedxai_security.audit.verify.bundle import Contents, make_bundle
 from fedxai_security.identity.roster import ROLES, IdentityError, Role, identity_of
 from fedxai_services.aggregator.hub import Hub
@@ -24,6 +22,8 @@ from fedxai_services.aggregator.jobs import Jobs, NoSuchJob
 from fedxai_services.aggregator.planning import dry_run, member
 from fedxai_services.logs import log
 from fedxai_services.network.transport import chunks
+from fedxai_services.storage.errors import Damaged, Deposed, StorageError
+from fedxai_services.storage.jobs import DEFAULT_MODEL_NAME, Job
 from fedxai_services.storage.store import Store
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -41,7 +41,12 @@ def _spec(request: pb.Submission) -> JobSpec:
     return from_json(data, JobSpec, "the job")
 
 
-class Api(JobsServicer):
+def _who(certificate: x509.Certificate) -> str:
+    identity = identity_of(certificate)
+    return f"{identity.role} {identity.name}"
+
+
+class Api:
     """Serves both `Federation` and `Jobs`."""
 
     def __init__(self, hub: Hub, jobs: Jobs, store: Store) -> None:
@@ -66,7 +71,9 @@ class Api(JobsServicer):
             await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
         except FedxaiError as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error)[:1000])
-        except sqlite3.Error as error:
+        except Deposed:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "this replica no longer leads")
+        except (StorageError, Damaged) as error:
             await context.abort(grpc.StatusCode.INTERNAL, f"the aggregator's state: {error}")
 
     async def Join(self, _: AsyncIterator[pb.Reply], context: Context) -> None:
@@ -102,7 +109,8 @@ class Api(JobsServicer):
 
     async def Submit(self, request: pb.Submission, context: Context) -> pb.Job:
         async with self._serving(context, "operator") as certificate:
-            job = self._jobs.submit(request.name, _spec(request), identity_of(certificate).name)
+            by = identity_of(certificate).name
+            job = self._jobs.submit(request.name, _spec(request), by, request.model_name)
             return self._jobs.status(job)
 
     async def Plan(self, request: pb.Submission, context: Context) -> pb.JobPlan:
@@ -119,8 +127,9 @@ class Api(JobsServicer):
 
     async def List(self, _: pb.ListRequest, context: Context) -> None:
         async with self._serving(context, *_READERS):
+            served = self._store.models.served()
             for job in self._store.jobs():
-                await context.write(self._jobs.status(job))
+                await context.write(self._jobs.status(job, served))
 
     async def Watch(self, request: pb.JobName, context: Context) -> None:
         async with self._serving(context, *_READERS):
@@ -134,34 +143,67 @@ class Api(JobsServicer):
                     await context.write(shown := status)
                     await asyncio.sleep(_WATCH_PAUSE)
 
+    def _model(self, job: Job) -> bytes:
+        phase = job.phase
+        require(phase == "succeeded", f"the job {job.name!r} has no model: its phase is {phase}")
+        return self._store.models.intact(job.name)
+
     async def GetModel(self, request: pb.JobName, context: Context) -> None:
-        async with self._serving(context, *_READERS):
+        async with self._serving(context, *_READERS) as certificate:
             name = request.name
             job = self._jobs.get(name) if name else self._store.newest_job("succeeded")
             if job is None:
                 raise NoSuchJob("no job has succeeded yet")
-            model = self._store.model(job.name)
-            if model is None:
-                raise FedxaiError(f"the job {job.name!r} has no model: its phase is {job.phase}")
-            require(
-                digest(model) == self._store.model_digest(job.name),
-                f"the stored model of {job.name!r} is damaged: restore the state from a backup",
-            )
+            model = self._model(job)
+            self._store.models.hand_out([job.name], _who(certificate))
             for chunk in chunks(model):
                 await context.write(chunk)
 
     async def ExportAudit(self, _: pb.ExportRequest, context: Context) -> None:
-        async with self._serving(context, *_READERS):
-            # No await comes between these, so they show one moment. Models never change.
+        async with self._serving(context, *_READERS) as certificate:
+            # No await comes between these, so they show one moment.
+            kept = self._store.models.kept()
+            self._store.models.hand_out(kept, _who(certificate))
             entries, receipts, now = self._store.log(), self._store.receipts(), time.time()
             models = {}
-            for job in self._store.jobs():
-                if job.phase == "succeeded" and (model := self._store.model(job.name)):
-                    models[job.name] = model
-                    await asyncio.sleep(0)
+            for name in kept:
+                models[name] = self._store.model(name) or b""
+                require(models[name], "a model was pruned during the export: export again")
+                await asyncio.sleep(0)
             contents = Contents(entries, [data for _, data in receipts], models)
             bundle = await asyncio.to_thread(
                 make_bundle, contents, self._hub.trust.credentials, now
             )
             for chunk in chunks(bundle):
                 await context.write(chunk)
+
+    def _served(self, name: str) -> pb.Served:
+        stack = self._store.models.stacks().get(name)
+        if not stack:
+            return pb.Served(model_name=name, withdrawn=stack is not None)
+        return pb.Served(model_name=name, job=stack[-1], model=self._store.model_digest(stack[-1]))
+
+    async def GetServed(self, request: pb.ModelName, context: Context) -> pb.Served:
+        async with self._serving(context, *_READERS):
+            return self._served(request.name or DEFAULT_MODEL_NAME)
+
+    async def Promote(self, request: pb.Promotion, context: Context) -> pb.Served:
+        async with self._serving(context, "operator") as certificate:
+            job = self._jobs.get(request.job)
+            self._model(job)
+            name = request.model_name or job.model_name
+            self._store.models.promote(job.name, name, _who(certificate))
+            self._jobs.announce()
+            return self._served(name)
+
+    async def Withdraw(self, request: pb.Promotion, context: Context) -> pb.Served:
+        async with self._serving(context, "operator") as certificate:
+            name = request.model_name or DEFAULT_MODEL_NAME
+            self._store.models.withdraw(name, _who(certificate), request.job)
+            self._jobs.announce()
+            return self._served(name)
+
+    async def Prune(self, request: pb.PruneRequest, context: Context) -> pb.PrunedJobs:
+        async with self._serving(context, "operator") as certificate:
+            require(request.keep, "keep at least the newest model")
+            return pb.PrunedJobs(names=self._store.models.prune(request.keep, _who(certificate)))

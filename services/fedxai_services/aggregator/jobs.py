@@ -1,29 +1,38 @@
 """The queue of jobs, run one at a time."""
 
 import asyncio
-import math
 import secrets
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from fedxai_core.errors import FedxaiError
-from fedxai_core.model.file import encode_model
+from fedxai_core.model.file import Model, encode_model
 from fedxai_core.spec import JobSpec
 from fedxai_proto.v1 import fedxai_pb2 as pb
+from fedxai_services.aggregator.admission import Quorum
 from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.hub import Hub, Signal
 from fedxai_services.aggregator.metrics import Metrics
+from fedxai_services.aggregator.promotion import decide, promote_on_upgrade
 from fedxai_services.aggregator.session import Disconnected, Refused, Session
-from fedxai_services.aggregator.training import Training, colluders_for, persist
+from fedxai_services.aggregator.training import Training, persist
 from fedxai_services.logs import log
-from fedxai_services.storage.store import Job, Store
+from fedxai_services.storage.errors import StorageError
+from fedxai_services.storage.jobs import DEFAULT_MODEL_NAME, Ending, Holdout, Job, Promote, Result
+from fedxai_services.storage.store import Store
 
 _CLOSE_SECONDS = 5
 
 
 class NoSuchJob(FedxaiError):
     pass
+
+
+def _holdout(model: Model) -> Holdout | None:
+    measure = model.headline
+    return measure and Holdout(measure.label, measure.value, measure.margin)
 
 
 class Jobs:
@@ -41,10 +50,13 @@ class Jobs:
             raise NoSuchJob(f"there is no job named {name[:80]!r}")
         return job
 
-    def status(self, job: Job) -> pb.Job:
+    def status(self, job: Job, served: Mapping[str, str] | None = None) -> pb.Job:
+        """`served` saves reading which models are served again for each job of a list."""
+        served = self._store.models.served() if served is None else served
         if job.name == self._current and job.phase in ("succeeded", "failed"):
             # Whoever sees a job end must find the clients' last receipts there too.
             job = replace(job, phase="running", error="", ended_at=None)
+        holdout, clients = job.result.holdout, job.clients.split()
         return pb.Job(
             name=job.name,
             phase=job.phase,
@@ -54,31 +66,63 @@ class Jobs:
             step=self._step if job.name == self._current and not job.ended_at else "",
             rounds=job.rounds,
             error=job.error,
-            holdout_rmse=None if job.holdout_mse is None else math.sqrt(max(0, job.holdout_mse)),
+            holdout_rmse=holdout.value if holdout and holdout.measure == "RMSE" else None,
+            holdout=holdout
+            and pb.Measure(name=holdout.measure, value=holdout.value, margin=holdout.margin),
+            clients=clients,
+            absent=job.result.absent if job.ended_at else self._absent(clients),
+            served_as=[name for name, model in served.items() if model == job.name],
+            not_promoted=job.result.not_promoted,
             submitted_by=job.submitted_by,
             submitted_at=job.submitted_at,
             started_at=job.started_at,
             ended_at=job.ended_at,
         )
 
-    def submit(self, name: str, spec: JobSpec, submitted_by: str) -> Job:
-        colluders_for(spec, self._hub.trust.roster)
-        job = self._store.submit(name or f"job-{secrets.token_hex(4)}", spec, submitted_by)
+    def _absent(self, clients: list[str]) -> tuple[str, ...]:
+        """Nobody counts as absent before the first sum."""
+        roster = self._hub.trust.roster.clients if clients else ()
+        return tuple(name for name in roster if name not in clients)
+
+    def submit(
+        self,
+        name: str,
+        spec: JobSpec,
+        submitted_by: str,
+        model_name: str = "",
+        promote: Promote = "IfFirst",
+    ) -> Job:
+        Quorum.of(spec, self._hub.trust.roster)
+        name, model_name = name or f"job-{secrets.token_hex(4)}", model_name or DEFAULT_MODEL_NAME
+        job = self._store.submit(name, spec, submitted_by, model_name, promote)
         log.info("job submitted", job=job.name, by=submitted_by)
-        self._announce()
+        self.announce()
         return job
 
     def cancel(self, name: str) -> Job:
         """A job that has ended stays as it is."""
         if not self.get(name).ended_at:
-            self._store.end(name, "cancelled")
+            self._end(name, "cancelled")
             log.info("job cancelled", job=name)
             if self._task is not None and self._current == name:
                 self._task.cancel()
-            self._announce()
+            self.announce()
         return self.get(name)
 
-    def _announce(self) -> None:
+    def _end(
+        self,
+        name: str,
+        phase: Ending,
+        error: str = "",
+        model: bytes = b"",
+        holdout: Holdout | None = None,
+    ) -> None:
+        job = self.get(name)
+        by, why_not = decide(self._store, job, holdout) if model else ("", "")
+        result = Result(holdout, self._absent(job.clients.split()), why_not)
+        self._store.end(name, phase, error, model, result, by)
+
+    def announce(self) -> None:
         self._metrics.jobs_changed()
         self.changed.fire()
 
@@ -87,6 +131,8 @@ class Jobs:
         self.changed.fire()
 
     async def run(self) -> None:
+        await persist(partial(promote_on_upgrade, self._store), self._show)
+        self.announce()
         while True:
             waiting = self._store.unfinished()
             if not waiting:
@@ -103,7 +149,7 @@ class Jobs:
             self._show("closing")
             await asyncio.gather(*map(self._close_in_time, self._hub.sessions.values()))
             self._current = ""
-            self._announce()
+            self.announce()
 
     async def _run(self, job: Job) -> None:
         log.info("job resumed" if job.terms else "job started", job=job.name)
@@ -111,14 +157,16 @@ class Jobs:
         try:
             model = await training.run()
             data = await asyncio.to_thread(encode_model, model)
+        except StorageError:  # the job is not at fault, and resumes in the next process
+            raise
         except Exception as error:
             expected = isinstance(error, FedxaiError)
             log.error("job failed", job=job.name, why=str(error), exc_info=not expected)
             why = str(error) if expected else f"the aggregator failed: {error!r}"
-            await persist(partial(self._store.end, job.name, "failed", why), self._show)
+            await persist(partial(self._end, job.name, "failed", why), self._show)
             return
-        mse = model.quality.mse if model.quality else None
-        await persist(partial(self._store.end, job.name, "succeeded", "", data, mse), self._show)
+        end = partial(self._end, job.name, "succeeded", "", data, _holdout(model))
+        await persist(end, self._show)
         log.info("job succeeded", job=job.name)
 
     async def _close_in_time(self, session: Session) -> None:
@@ -129,7 +177,7 @@ class Jobs:
     async def close(self, session: Session) -> None:
         """Between jobs: closes whichever job the client has open, and fetches its receipts."""
         head, held = self._hub.heads[session.name].link, -1
-        with suppress(Disconnected, Refused):
+        with suppress(Disconnected, Refused, StorageError):
             while held < session.receipts and not self._store.newest_job("running"):
                 account = head.record.account if session.job is not None else None
                 close = pb.Close(model=self._store.model_digest(account.job) if account else b"")

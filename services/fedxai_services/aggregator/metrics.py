@@ -22,7 +22,8 @@ from fedxai_services.aggregator.exposure import CHANGES, Repeats, model_families
 from fedxai_services.logs import log
 from fedxai_services.network.trust import Trust
 from fedxai_services.observability.metrics import Exporter, counters, durations, gauge, gauges
-from fedxai_services.storage.store import Job, Outcome, Store
+from fedxai_services.storage.jobs import Ending, Job
+from fedxai_services.storage.store import Store
 
 _ROUND_OUTCOMES = ("completed", "retried", "failed")
 _SGD_QUERIES = {query.__name__.lower() for query in QUERIES if issubclass(query, SgdQuery)}
@@ -196,7 +197,7 @@ class Metrics(Exporter):
             "fedxai_jobs_ended_total",
             "Jobs that have ended.",
             ("outcome",),
-            {(outcome,): self._ended[outcome] for outcome in get_args(Outcome)},
+            {(outcome,): self._ended[outcome] for outcome in get_args(Ending)},
         )
         rounds, ratio, moved = (job.rounds, job.ratio, job.moved) if job else (None, None, None)
         yield gauge("fedxai_job_rounds", "Rounds of the current job so far.", rounds)

@@ -1,6 +1,7 @@
 """The aggregator process."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
 from contextlib import closing
 
 import grpc
@@ -19,6 +20,7 @@ from fedxai_services.network.transport import options
 from fedxai_services.network.trust import REFRESH_SECONDS, Trust
 from fedxai_services.observability.monitor import monitoring
 from fedxai_services.storage.store import Store
+from fedxai_services.storage.tables import Engine
 
 # One connection cannot crowd out the others.
 _STREAMS_PER_CONNECTION = 32
@@ -55,14 +57,18 @@ def _tls(trust: Trust) -> grpc.ServerCredentials:
 
 
 class Aggregator:
-    def __init__(self, config: AggregatorConfig) -> None:
+    """`db` is a database that this process leads. Without one, the state is in `config.state`."""
+
+    def __init__(self, config: AggregatorConfig, db: Engine | None = None) -> None:
+        place = db or config.state
+        assert place is not None
         self._config = config
         self.trust = trust = Trust(config, "aggregator")
-        self.store = Store(config.state, lambda: trust.credentials)
+        self.store = Store(place, lambda: trust.credentials)
         self.metrics = Metrics(self.store, trust)
         self.hub = Hub(trust, self.store, self.metrics)
         self.jobs = Jobs(config, self.hub, self.store, self.metrics)
-        self._listening = False
+        self.listening = False
 
     async def _follow_files(self) -> None:
         while True:
@@ -92,16 +98,20 @@ class Aggregator:
 
     async def run(self) -> None:
         """Serves until it is cancelled. It is ready without clients, or none could join."""
-        monitor = monitoring(self._config.monitor, self.metrics.registry, lambda: self._listening)
+        monitor = monitoring(self._config.monitor, self.metrics.registry, lambda: self.listening)
         with closing(self.store), monitor:
-            server = self._server()
-            await server.start()
-            self._listening = True
-            log.info("aggregator started", listen=self._config.listen)
-            try:
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self.jobs.run())
-                    tasks.create_task(self._follow_files())
-                    tasks.create_task(self._run_training_jobs())
-            finally:
-                await server.stop(None)
+            await self.serve()
+
+    async def serve(self, *others: Callable[[], Coroutine[None, None, None]]) -> None:
+        """Serves until it is cancelled, or until one of `others`, which run beside it, raises."""
+        server = self._server()
+        await server.start()
+        self.listening = True
+        log.info("aggregator started", listen=self._config.listen)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for work in (self.jobs.run, self._follow_files, self._run_training_jobs, *others):
+                    tasks.create_task(work())
+        finally:
+            self.listening = False
+            await server.stop(None)

@@ -45,11 +45,15 @@ def submit(name: str, spec: Annotated[str, typer.Argument(help="Its spec, as JSO
 
 
 @app.command()
-def follow(config: ConfigFile, out: Path) -> None:
-    """Keep the file OUT equal to the latest model."""
+def follow(
+    config: ConfigFile,
+    out: Path,
+    name: Annotated[str, typer.Option("--as", help="The name it is served under.")] = "default",
+) -> None:
+    """Keep the file OUT equal to the promoted model."""
     from fedxai_services.config import CallerConfig, load
     from fedxai_services.kube import follow
 
     # A container's first process ignores the signals for which it has no handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    follow.follow(load(config, CallerConfig), out)
+    follow.follow(load(config, CallerConfig), name, out)

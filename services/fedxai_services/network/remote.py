@@ -101,9 +101,9 @@ class Remote:
         served: pb.Served = self._jobs.Promote(promotion, timeout=_CALL_SECONDS)
         return served
 
-    def withdraw(self, model_name: str = "") -> pb.Served:
-        name = pb.ModelName(name=model_name)
-        served: pb.Served = self._jobs.Withdraw(name, timeout=_CALL_SECONDS)
+    def withdraw(self, job: str = "", model_name: str = "") -> pb.Served:
+        promotion = pb.Promotion(job=job, model_name=model_name)
+        served: pb.Served = self._jobs.Withdraw(promotion, timeout=_CALL_SECONDS)
         return served
 
     def prune(self, keep: int) -> list[str]:

@@ -39,6 +39,10 @@ def _family(family: Metric, name: str, labels: Sequence[str], values: Values) ->
     return family
 
 
+def leading(leads: bool) -> Metric:
+    return gauge("fedxai_aggregator_leading", "1 on the leader, and 0 on a standby.", leads)
+
+
 def durations(name: str, text: str, label: str) -> Histogram:
     return Histogram(name, text, [label], buckets=_SECONDS, registry=None)
 

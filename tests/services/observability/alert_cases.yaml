@@ -1,5 +1,5 @@
 # For `promtool test rules`. Time starts at 0, and a check without `exp_alerts` expects silence.
-rule_files: [../../charts/fedxai/files/alerts.yaml]
+rule_files: [../../../charts/fedxai/files/alerts.yaml]
 evaluation_interval: 1m
 
 tests:
