@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -15,15 +15,23 @@ from fedxai_security.ledger.entries import Account, Charge, Entry, Standing
 from fedxai_security.privacy import noise
 from fedxai_security.privacy.accounting import Cost
 
+# Entries of version 1 state the noise's deviation, at this sensitivity for each of a unit's rows.
+_FIRST_SENSITIVITY, _FIRST_LEAST_SIGMA = 2**30, 16
+
 
 @dataclass
 class Part:
-    """What one ledger says of one job. An exact entry is written only when a process first answers,
-    and later entries bring the count of `exact_sums` up to date. The job was closed with `models`:
-    more than one only if a restored aggregator ran its end again."""
+    """What one ledger says of one job. `floors` are the charges that paid for timing alone.
+
+    An exact entry is written only when a process first answers, and later entries bring the count
+    of `exact_sums` up to date. The job was closed with `models`: more than one only if a restored
+    aggregator ran its end again.
+    """
 
     account: Account
+    unit: str
     charges: list[Charge] = field(default_factory=list)
+    floors: list[Charge] = field(default_factory=list)
     exact_sums: int = 0
     exact_entries: int = 0
     closed: bool = False
@@ -36,10 +44,9 @@ class Book:
     date of the newest head that ends where the ledger does."""
 
     client: str
-    began: float
+    entries: Sequence[Sealed[Entry]]
     standing: Standing
     parts: dict[bytes, Part] = field(default_factory=dict)
-    restored: list[float] = field(default_factory=list)
     confirmed: float | None = None
 
 
@@ -76,14 +83,16 @@ def read_books(
         ordered = [chain[number] for number in sorted(chain)]
         books.append(book := _add_up(client, ordered))
         book.confirmed = dates.get(ordered[-1].digest)
-    return sorted(books, key=lambda book: (book.client, book.began))
+    return sorted(books, key=lambda book: (book.client, book.entries[0].link.time))
 
 
 def _add_up(client: str, entries: list[Sealed[Entry]]) -> Book:
     first = entries[0].link
     expect(first.sequence == 1, "truncated", f"the ledger of {client} lacks its first entry")
-    opening = replace(first.record.standing, spent=0.0, exact_sums=0)
-    book, number, previous = Book(client, first.time, opening), 0, b""
+    opening = replace(
+        first.record.standing, spent=0.0, exact_sums=0, delta_spent=0.0, spent_before_change=0.0
+    )
+    book, number, previous = Book(client, entries, opening), 0, b""
     for entry, following in zip(entries, [*entries[1:], None], strict=True):
         link = entry.link
         what = f"entry {link.sequence} of the ledger of {client}"
@@ -95,66 +104,101 @@ def _add_up(client: str, entries: list[Sealed[Entry]]) -> Book:
         else:
             expect(link.previous == previous, "edited", f"{what} does not follow the one before")
         _enter(book, link.record, what, skipped)
-        if link.record.kind == "restore":
-            book.restored.append(link.time)
         number, previous = link.sequence, entry.digest
     return book
 
 
-def _same(stated: float, recomputed: float) -> bool:
-    return math.isclose(stated, recomputed, rel_tol=1e-9)
-
-
 def _cost(charge: Charge, account: Account, what: str) -> Cost:
-    """From the noise level, or DP-SGD's parameters: never from the cost that the entry states."""
+    """From the mechanism's parameters: never from the cost that the entry states."""
     limit, sgd = account.limit, charge.cost.sgd
     if limit is None:
         raise AuditError("edited", f"{what} is a charge in an exact job")
+    sane = 0 <= charge.floor < 1e9 and 0 <= charge.delta < 1
+    expect(
+        sane and bool(charge.floor) == bool(charge.delta), "overspent", f"{what} has a bad floor"
+    )
     if sgd is not None:
         reserved = limit.sgd and replace(limit.sgd, steps=sgd.steps)
         expect(sgd == reserved, "overspent", f"{what} is DP-SGD that the job did not reserve")
-        return Cost(sgd=sgd)
-    usable = charge.sigma >= noise.SMALLEST_SHARE and charge.rows_per_unit > 0
-    expect(usable, "overspent", f"{what} is a sum without noise")
-    return Cost(noise.rho_for(charge.sigma, charge.rows_per_unit))
+        return Cost(charge.floor, sgd)
+    if charge.sigma >= _FIRST_LEAST_SIGMA and charge.rows_per_unit > 0:
+        return Cost((charge.rows_per_unit * _FIRST_SENSITIVITY / charge.sigma) ** 2 / 2)
+    if charge.sensitivity > 0 and charge.honest > 0:
+        return Cost(charge.floor + noise.rho_for(charge.sensitivity, charge.honest))
+    alone = charge.floor and not (charge.sensitivity or charge.sigma)
+    expect(alone, "overspent", f"{what} is a sum without noise")
+    return Cost(charge.floor)
+
+
+def _adds_up(stated: float, recomputed: float, skipped: bool) -> bool:
+    """After entries that were `skipped`, more may have been spent than the others show."""
+    return math.isclose(stated, recomputed, rel_tol=1e-9) or (
+        skipped and recomputed < stated < math.inf
+    )
+
+
+def _check_settings(before: Standing, entry: Entry, what: str, skipped: bool) -> None:
+    after = entry.standing
+    expect(
+        (after.budget.order, after.budget.delta) == (before.budget.order, before.budget.delta),
+        "overspent",
+        f"{what} changes the order or the delta of the budget",
+    )
+    lost = {(s.lost_ledgers, s.lost_spent, s.lost_exact_sums) for s in (before, after)}
+    expect(len(lost) == 1, "overspent", f"{what} changes what earlier ledgers spent")
+    apart = before.spent if entry.kind == "unit" else before.spent_before_change
+    widened = (before.unit, after.unit) == ("row", "person") and before.spent > apart
+    expect(
+        skipped or (after.spent_before_change == apart and not widened),
+        "overspent",
+        f"{what} counts earlier charges under another unit than they were made for",
+    )
+
+
+def _enter_part(part: Part, entry: Entry, account: Account, what: str, skipped: bool) -> Cost:
+    used, cost, charge = part.account, Cost(), entry.charge
+    if charge is not None:
+        cost = _cost(charge, account, what)
+        answered = charge.sensitivity or charge.sigma or cost.sgd
+        (part.charges if answered else part.floors).append(replace(charge, cost=cost))
+    steps = used.steps + (cost.sgd.steps if cost.sgd else 0)
+    expect(
+        _adds_up(account.rho, used.rho + cost.rho, skipped)
+        and _adds_up(account.delta, used.delta + (charge.delta if charge else 0), skipped)
+        and (account.steps == steps or (skipped and steps < account.steps <= 10**9))
+        and account.exact >= (used.exact or entry.kind == "exact")
+        and account.limit == used.limit,
+        "overspent",
+        f"{what} misstates what the job {account.job!r} has used",
+    )
+    part.account, part.closed = account, entry.kind == "close"
+    part.models += [entry.model] if entry.model else []
+    part.exact_entries += entry.kind == "exact"
+    return cost
 
 
 def _enter(book: Book, entry: Entry, what: str, skipped: bool) -> None:
     before, after, account = book.standing, entry.standing, entry.account
-    budget, spent = after.budget, before.spent
-    expect(
-        replace(budget, epsilon=before.budget.epsilon) == before.budget,
-        "overspent",
-        f"{what} changes the order or the delta of the budget",
-    )
+    budget, spent, delta = after.budget, before.spent, before.delta_spent
+    _check_settings(before, entry, what, skipped)
     exact_sums = after.exact_sums - before.exact_sums
     expect(exact_sums >= (entry.kind == "exact"), "overspent", f"{what} forgets an exact sum")
     if account is not None:
-        fresh = Part(Account(account.job, account.terms, account.limit))
+        fresh = Part(Account(account.job, account.terms, account.limit), after.unit)
         part = book.parts.setdefault(account.terms, fresh)
-        used, cost = part.account, Cost()
-        if entry.charge is not None:
-            cost = _cost(entry.charge, account, what)
-            part.charges.append(replace(entry.charge, cost=cost))
-        rho, steps = used.rho + cost.rho, used.steps + (cost.sgd.steps if cost.sgd else 0)
-        expect(
-            (_same(account.rho, rho) or (skipped and rho < account.rho < math.inf))
-            and (account.steps == steps or (skipped and steps < account.steps <= 10**9))
-            and account.exact >= (used.exact or entry.kind == "exact")
-            and account.limit == used.limit,
-            "overspent",
-            f"{what} misstates what the job {account.job!r} has used",
-        )
-        spent += cost.renyi(budget.order)
-        part.account, part.closed = account, entry.kind == "close"
-        part.models += [entry.model] if entry.model else []
+        spent += _enter_part(part, entry, account, what, skipped).renyi(budget.order)
+        delta += entry.charge.delta if entry.charge else 0
         part.exact_sums += 0 if skipped else exact_sums
-        part.exact_entries += entry.kind == "exact"
     expect(
-        _same(after.spent, spent) or (skipped and spent < after.spent < math.inf),
+        _adds_up(after.spent, spent, skipped),
         "overspent",
         f"{what} states {after.spent:.6g} as spent, and its charges add up to {spent:.6g}",
     )
-    if entry.charge is not None:
-        expect(after.spent <= budget.capacity, "overspent", f"{what} goes beyond the budget")
+    expect(_adds_up(after.delta_spent, delta, skipped), "overspent", f"{what} misstates its delta")
+    within = not entry.charge or after.spent <= budget.capacity
+    expect(
+        within and after.delta_spent <= budget.set_aside,
+        "overspent",
+        f"{what} goes beyond the budget",
+    )
     book.standing = after

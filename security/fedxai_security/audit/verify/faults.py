@@ -8,7 +8,15 @@ from fedxai_core.errors import FedxaiError
 from fedxai_core.formats import safe
 
 Fault = Literal[
-    "malformed", "edited", "reordered", "truncated", "forged", "uncharged", "overspent", "swapped"
+    "malformed",
+    "edited",
+    "reordered",
+    "truncated",
+    "forged",
+    "uncharged",
+    "overspent",
+    "swapped",
+    "noise",
 ]
 
 

@@ -1,5 +1,7 @@
 """Holds one job's releases against one client's charges, in both directions."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 
 from fedxai_security.audit.verify.charges import Part
@@ -34,6 +36,7 @@ def match(job: Job, client: str, parts: Sequence[Part]) -> set[bytes | int]:
         return set(range(len(job.releases), sum(part.exact_sums for part in parts)))
     charges = [charge for part in parts for charge in part.charges]
     _match_releases(job, client, charges)
+    _match_floors(job, client, charges, [floor for part in parts for floor in part.floors])
     return {charge.view for charge in _unreleased(job, client, charges)}
 
 
@@ -61,19 +64,47 @@ def _match_releases(job: Job, client: str, charges: Sequence[Charge]) -> None:
     # A client that has no steps of DP-SGD left stays in the cohort, and sends zeros.
     spent = sgd and sgd.steps - steps < job.terms.spec.network.local_steps
     for release in job.releases:
-        charge, sigma = paid.get(release.receipt), release.view.sigma
-        what = f"round {release.view.round} of {job}"
-        if client not in release.record.cohort:
-            expect(not (charge and sigma), "edited", f"{client} answered {what}, which omits it")
+        charge, view, cohort = paid.get(release.receipt), release.view, release.record.cohort
+        what, noised = f"round {view.round} of {job}", release.noised
+        if client not in cohort:
+            expect(not (charge and noised), "edited", f"{client} answered {what}, which omits it")
         elif charge is None:
-            expect(spent and not sigma, "uncharged", f"no receipt of {client} pays for {what}")
+            expect(spent and not noised, "uncharged", f"no receipt of {client} pays for {what}")
         else:
-            unit = job.terms.rows_per_unit if sigma else 1
+            unit = (view.sigma and job.terms.spec.rows_per_person) or 1
+            honest = len(cohort) - job.terms.colluders if view.sensitivity else 0
             expect(
-                (charge.query, charge.sigma, charge.rows_per_unit)
-                == (release.record.query, sigma, unit),
+                (
+                    charge.query,
+                    charge.sigma,
+                    charge.rows_per_unit,
+                    charge.sensitivity,
+                    charge.honest,
+                )
+                == (release.record.query, view.sigma, unit, view.sensitivity, honest),
                 "edited",
                 f"the log and the ledger of {client} disagree on the query or noise of {what}",
+            )
+
+
+def _match_floors(
+    job: Job, client: str, charges: Sequence[Charge], floors: Sequence[Charge]
+) -> None:
+    """Opening the job pays a floor. So does each sum: with its noise, or when it was prepared."""
+    floor, paid = job.terms.floor, {charge.view: charge for charge in charges}
+    expect(
+        all(math.isclose(c.floor, floor) for c in (*charges, *floors) if c.floor),
+        "overspent",
+        f"{client} paid another floor than that of {job}",
+    )
+    ahead = Counter(charge.view for charge in floors)
+    for release in job.releases if floor else ():
+        if charge := paid.get(release.receipt):
+            ahead[release.view.query] -= not charge.floor
+            expect(
+                ahead[b""] and ahead[release.view.query] >= 0,
+                "uncharged",
+                f"{client} computed round {release.view.round} of {job} without paying its floors",
             )
 
 
@@ -92,7 +123,7 @@ def _unreleased(job: Job, client: str, charges: Sequence[Charge]) -> list[Charge
                 f"{client} paid for a round of {job} that the log neither holds nor runs again",
             )
             unreleased.append(charge)
-        elif charge.sigma:
+        elif not charge.cost.sgd:
             expect(place > last, "reordered", f"{client} answered {job} in another order")
             last = place
     return unreleased

@@ -19,9 +19,13 @@ class Release(NamedTuple):
     time: float
 
     @property
+    def noised(self) -> bool:
+        return bool(self.view.sensitivity or self.view.sigma)
+
+    @property
     def receipt(self) -> bytes:
         """How a client's charge names it. DP-SGD is charged before there is a view."""
-        return digest(self.record.view) if self.view.sigma else self.view.query
+        return digest(self.record.view) if self.noised else self.view.query
 
 
 @dataclass
@@ -110,7 +114,8 @@ def _release(record: Released, time: float, job: Job, what: str) -> Release:
     with blaming("malformed", what):
         view = unpack(record.view, View, "its view")
     terms, cohort = job.terms, record.cohort
-    expect(view.terms == job.digest, "edited", f"{what} has the view of another job")
+    same = (view.terms, view.version) == (job.digest, terms.version)
+    expect(same, "edited", f"{what} has the view of another job")
     expect(0 <= record.seconds < 2**32, "malformed", f"{what} has no real duration")
     expect(
         list(cohort) == sorted(set(cohort) & set(terms.clients))

@@ -17,8 +17,8 @@ class Round(Value, frozen=True):
 class Event(Value, frozen=True):
     """A change in a client's ledger, or something done with a model. `text` is a whole sentence.
 
-    `kind` is policy, catalogue, approval, anew, restore or anchor for the first, and promoted,
-    withdrawn, fetched or pruned for the second.
+    `kind` is policy, catalogue, approval, anew, restore, anchor or unit for the first, and
+    promoted, withdrawn, fetched or pruned for the second.
     """
 
     time: float
@@ -66,6 +66,7 @@ class JobFinding(Value, frozen=True, kw_only=True):
 class ClientFinding(Value, frozen=True, kw_only=True):
     """`epsilon` and `delta` add up over all its `ledgers`; `epsilon` is None after an exact sum.
 
+    `unit` is "row" unless every charge was per person.
     `confirmed` is the date of a head that ends where the client's newest ledger does.
     `jobs_left` counts the jobs at the default epsilon that its budget still allows.
     """
@@ -86,6 +87,7 @@ class ClientFinding(Value, frozen=True, kw_only=True):
 class Verdict(Value, frozen=True, kw_only=True):
     """Only a bundle that passed has one. `unchecked` says what the evidence given cannot show.
 
+    `noise` is that of all jobs together.
     `served` has the job whose model is promoted under each name. `lost_models` has the SHA-256 of
     each model that clients signed for in a job that the log lacks, with that job's name.
     """
@@ -95,6 +97,7 @@ class Verdict(Value, frozen=True, kw_only=True):
     entries: int
     jobs: tuple[JobFinding, ...]
     clients: tuple[ClientFinding, ...]
+    noise: NoiseFinding | None
     events: tuple[Event, ...]
     served: dict[str, str]
     lost_models: dict[str, str]

@@ -1,30 +1,22 @@
 """Checks a bundle offline. It trusts the auditor's rosters and the clients' heads, nothing else."""
 
-import math
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from msgspec.structs import replace
-
 from fedxai_core.codec import digest
 from fedxai_core.model.file import decode_model
-from fedxai_security.audit.verify.bundle import Seal, date, read_bundle
+from fedxai_security.audit.verify.bundle import Seal, read_bundle
 from fedxai_security.audit.verify.charges import Book, Part, read_books
+from fedxai_security.audit.verify.controls import check_noise
 from fedxai_security.audit.verify.custody import read_custody
 from fedxai_security.audit.verify.faults import blaming, expect
-from fedxai_security.audit.verify.matching import OLD_BUNDLE, match
+from fedxai_security.audit.verify.findings import Parts, client_finding, job_finding
+from fedxai_security.audit.verify.history import Lifetimes
+from fedxai_security.audit.verify.matching import OLD_BUNDLE
 from fedxai_security.audit.verify.releases import Job, read_jobs, read_log
 from fedxai_security.audit.verify.signers import Signers
-from fedxai_security.audit.verify.verdict import ClientFinding, JobFinding, Round, Verdict
+from fedxai_security.audit.verify.verdict import ClientFinding, JobFinding, Verdict
 from fedxai_security.identity.roster import Roster
-from fedxai_security.ledger.entries import Charge
-from fedxai_security.privacy.accounting import Cost
-
-UNRELEASED = "abandoned rounds"
-
-# One job's parts of the ledgers, by client.
-Parts = Mapping[str, Sequence[Part]]
 
 
 def verify(
@@ -45,7 +37,7 @@ def verify(
     losses, parts = _lost_jobs(jobs, books, lost), _parts_by_job(jobs, books)
     custody = read_custody(links, jobs)
     findings = [
-        _finding(job, parts[job.digest], books, job.terms.job in custody.pruned) for job in jobs
+        job_finding(job, parts[job.digest], books, job.terms.job in custody.pruned) for job in jobs
     ]
     for job, finding in zip(jobs, findings, strict=True):
         _check_model(job, finding, parts[job.digest], contents.models.get(job.terms.job))
@@ -55,17 +47,28 @@ def verify(
     sealed = (count, contents.digest()) == (seal.entries, seal.contents)
     expect(sealed, "edited", "the bundle is not the one that the aggregator sealed")
 
-    clients = [_client(list(own)) for _, own in groupby(books, lambda book: book.client)]
+    noise, lifetimes = check_noise(jobs), Lifetimes()
+    changes = [e for book in books for r in book.entries for e in lifetimes.add(book.client, r)]
+    clients = [
+        client_finding(list(own), lifetimes.clients[name])
+        for name, own in groupby(books, lambda book: book.client)
+    ]
     return Verdict(
         federation=signers.today.federation,
         exported=seal.time,
         entries=count,
         jobs=tuple(findings),
         clients=tuple(clients),
-        events=tuple(custody.events),
+        noise=noise,
+        events=tuple(sorted([*changes, *custody.events], key=lambda event: event.time)),
         served=custody.served,
         lost_models=_lost_models(findings, books, lost),
-        warnings=(*signers.warnings, *losses, *_warnings(jobs, parts, books, signers.today)),
+        warnings=(
+            *signers.warnings,
+            *losses,
+            *(event.text for event in changes if event.kind != "approval"),
+            *_warnings(jobs, parts, lifetimes.clients, signers.today),
+        ),
         unchecked=tuple(_unchecked(clients, signers.today)),
     )
 
@@ -135,62 +138,6 @@ def _parts_by_job(jobs: Sequence[Job], books: Sequence[Book]) -> Mapping[bytes, 
     return parts
 
 
-def _used(job: Job, parts: Sequence[Part]) -> Cost:
-    sgd = job.terms.cost.sgd if job.terms.cost else None
-    steps = sum(part.account.steps for part in parts)
-    return Cost(sum(part.account.rho for part in parts), sgd and replace(sgd, steps=steps))
-
-
-def _budget(job: Job, charges: Sequence[Charge], order: int) -> dict[str, float]:
-    steps = {release.receipt: release.record.step for release in job.releases}
-    prices = defaultdict[str, float](float)
-    for charge in charges:
-        prices[steps.get(charge.view, UNRELEASED)] += charge.cost.renyi(order)
-    return {step: price / sum(prices.values()) for step, price in prices.items() if price}
-
-
-def _finding(job: Job, parts: Parts, books: Sequence[Book], pruned: bool) -> JobFinding:
-    terms, spec = job.terms, job.terms.spec
-    unreleased = {answer for client, own in parts.items() for answer in match(job, client, own)}
-    epsilon, budget = None, {}
-    if terms.cost is not None:
-        with blaming("overspent", str(job)):
-            payers = {_used(job, own): client for client, own in parts.items()}
-        epsilon, payer = max(
-            ((cost.epsilon(spec.delta), client) for cost, client in payers.items()),
-            default=(0.0, ""),
-        )
-        expect(
-            epsilon <= spec.epsilon * (1 + 1e-9),
-            "overspent",
-            f"{job} claims epsilon {spec.epsilon:g}, and cost {payer} {epsilon:.4g}",
-        )
-        order = next((book.standing.budget.order for book in books if book.client == payer), 2)
-        budget = _budget(job, [c for part in parts.get(payer, ()) for c in part.charges], order)
-    rounds = (
-        Round(view.round, r.step, r.query, len(r.cohort), time - r.seconds - job.started, r.seconds)
-        for r, view, time in job.releases
-    )
-    return JobFinding(
-        name=terms.job,
-        phase=job.phase,
-        method=spec.method,
-        submitted_by=job.submitted_by,
-        started=job.started,
-        clients=terms.clients,
-        unit=spec.unit,
-        claimed_epsilon=None if spec.exact else spec.epsilon,
-        epsilon=epsilon,
-        delta=None if spec.exact else spec.delta,
-        unreleased=len(unreleased),
-        model=job.ended.model.hex() if job.ended and job.phase == "succeeded" else None,
-        pruned=pruned,
-        noise=None,
-        budget=budget,
-        rounds=tuple(rounds),
-    )
-
-
 def _check_model(job: Job, finding: JobFinding, parts: Parts, data: bytes | None) -> None:
     if finding.model is None:
         return
@@ -210,48 +157,20 @@ def _check_model(job: Job, finding: JobFinding, parts: Parts, data: bytes | None
     smallest = min((round.clients for round in finding.rounds), default=0)
     expect(
         privacy
-        and (privacy.epsilon, privacy.delta, privacy.unit)
-        == (finding.claimed_epsilon, finding.delta, finding.unit)
+        and (privacy.epsilon, privacy.delta) == (finding.claimed_epsilon, finding.delta)
+        and privacy.unit in ("row", finding.unit)
         and (privacy.colluders, privacy.smallest_cohort) == (job.terms.colluders, smallest),
         "overspent",
         f"{what} states another guarantee than the job's rounds give",
     )
 
 
-def _client(books: Sequence[Book]) -> ClientFinding:
-    """Ledgers of one client know nothing of each other, so their guarantees simply add up."""
-    standings, newest = [book.standing for book in books], books[-1]
-    epsilon = sum(standing.epsilon for standing in standings)
-    exact = (p.account.job for book in books for p in book.parts.values() if p.account.exact)
-    return ClientFinding(
-        name=newest.client,
-        unit="row" if any(standing.unit == "row" for standing in standings) else "person",
-        epsilon=epsilon if math.isfinite(epsilon) else None,
-        delta=sum(standing.budget.delta for standing in standings),
-        budget_epsilon=newest.standing.budget.epsilon,
-        share_used=newest.standing.share_used,
-        jobs_left=newest.standing.jobs_left,
-        first_exact_job=next(exact, ""),
-        exact_sums=sum(standing.exact_sums for standing in standings),
-        ledgers=len(books),
-        confirmed=newest.confirmed,
-    )
-
-
 def _warnings(
-    jobs: Sequence[Job], parts: Mapping[bytes, Parts], books: Sequence[Book], roster: Roster
+    jobs: Sequence[Job], parts: Mapping[bytes, Parts], clients: Collection[str], roster: Roster
 ) -> Iterator[str]:
-    for client, own in groupby(books, lambda book: book.client):
+    for client in clients:
         if client not in roster.clients:
             yield f"{client} is no longer on the roster."
-        for place, book in enumerate(own):
-            if place:
-                yield (
-                    f"{client} started its ledger anew at {date(book.began)}. Its budget forgot "
-                    "what it had spent; the epsilon shown here adds up all its ledgers."
-                )
-            for time in book.restored:
-                yield f"{client} restored its ledger from a backup at {date(time)}."
     for job in jobs:
         signed_for = any(part.models for own in parts[job.digest].values() for part in own)
         if job.phase == "succeeded" and not signed_for:

@@ -16,7 +16,6 @@ from fedxai_security.audit.verify.bundle import Contents, make_bundle, make_head
 from fedxai_security.audit.verify.verify import verify
 from fedxai_security.identity.chain import Link, seal
 from fedxai_security.identity.roster import Roster
-from fedxai_security.privacy import noise
 from tests.security.harness import PRIVATE, credentials
 
 
@@ -46,19 +45,21 @@ class History:
         self.records.append(Started(name, self.group.open(spec, job=name), "operator"))
 
     def round(self, part=0.25, members=None, answering=None):
-        """Spends this part of the job's rho. With `answering`, the round is abandoned."""
+        """Spends this part of the job's rho, floor and all. With `answering`, the round is abandoned."""
         members, cost = members or self.members, self.group.terms.cost
-        sigma = noise.sigma_for(cost.rho * part, 1) if cost else 0.0
-        view = pack(self.group.show(Count(), members, sigma=sigma))
-        for member in answering or members:
-            member.gate.answer(view)
+        rho = cost and cost.rho * part - self.group.terms.floor
+        sensitivity = self.group.sensitivity(rho, len(members)) if cost else 0
+        view = self.group.view(Count(), members, sensitivity=sensitivity)
+        answers = [m.gate.answer(pack(view), pack(Count())) for m in answering or members]
         if answering is None:
-            self.release(view, "count", members)
+            self.group.decode(Count(), view, answers)
+            self.release(pack(view), "count", members, self.group.controls)
 
-    def release(self, view, query, members):
+    def release(self, view, query, members, controls=b""):
         self.cohorts.append(len(members))
         names = tuple(member.name for member in members)
-        self.records.append(Released(self.name, view, query, query, names, digest(b""), 0.01))
+        record = Released(self.name, view, query, query, names, digest(b""), 0.01, controls)
+        self.records.append(record)
 
     def model(self, intercept=0.0, **privacy):
         terms, spec = self.group.terms, self.group.terms.spec
@@ -82,6 +83,10 @@ class History:
         for _ in range(rounds):
             self.round()
         self.finish()
+
+    def reconfigure(self, member, **policy):
+        member.policy = replace(member.policy, **policy)
+        member.restart()
 
     def receipts(self):
         """As the aggregator does, it keeps every receipt that it has ever been shown."""

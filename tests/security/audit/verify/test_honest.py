@@ -14,7 +14,8 @@ from fedxai_core.spec import NetworkOptions
 from fedxai_security.audit.log import Ended, read_record
 from fedxai_security.audit.verify.bundle import Contents, make_bundle, make_head
 from fedxai_security.audit.verify.faults import AuditError
-from fedxai_security.audit.verify.verify import UNRELEASED, job_behind
+from fedxai_security.audit.verify.findings import FLOORS, UNRELEASED
+from fedxai_security.audit.verify.verify import job_behind
 from fedxai_security.identity import pki
 from fedxai_security.identity.chain import seal
 from fedxai_security.identity.roster import IdentityError, Roster
@@ -25,14 +26,18 @@ from tests.security.audit.verify.history import chained, first_link
 from tests.security.harness import EXACT, PRIVATE, credentials
 
 
+def epsilon_of(part):
+    """Of a default job whose rounds took this part of its rho, and whose opening took a floor."""
+    return pytest.approx(Cost(rho_of(3, 1e-6) * (part + 5e-4)).epsilon(9e-7))
+
+
 def test_each_epsilon_is_what_the_noise_levels_give(history):
     history.job("first")
     history.job("second", rounds=1)
     verdict, rho = history.verify(), rho_of(3, 1e-6)
-    spent = [Cost(rho * part).epsilon(1e-6) for part in (0.75, 0.25)]
-    assert [job.epsilon for job in verdict.jobs] == pytest.approx(spent)
+    assert [job.epsilon for job in verdict.jobs] == [epsilon_of(0.75), epsilon_of(0.25)]
     budget = history.members[0].ledger.standing.budget
-    lifetime = pytest.approx(budget.epsilon_after(rho * budget.order))
+    lifetime = pytest.approx(budget.epsilon_after(rho * 1.001 * budget.order))
     assert [client.epsilon for client in verdict.clients] == [lifetime] * 4
     assert not verdict.warnings and not verdict.unchecked
     assert job_behind(history.models["second"], verdict) == ("second", False)
@@ -76,8 +81,9 @@ def test_abandoned_rounds_are_paid_for_and_counted(history):
     history.round(0.2)
     history.finish()
     (job,) = history.verify().jobs
-    assert job.unreleased == 1 and job.budget[UNRELEASED] == pytest.approx(0.25 / 0.95)
-    assert job.epsilon == pytest.approx(Cost(rho_of(3, 1e-6) * 0.95).epsilon(1e-6))
+    assert job.unreleased == 1 and job.budget[UNRELEASED] == pytest.approx(0.2495 / 0.9505)
+    assert job.budget[FLOORS] == pytest.approx(0.0025 / 0.9505)
+    assert job.epsilon == epsilon_of(0.95)
 
 
 def test_an_exact_job_may_lose_a_client_for_a_while(history):
@@ -121,7 +127,7 @@ def test_a_restored_ledger_passes_and_is_reported(history, tmp_path, aggregator_
     member.start()
     verdict = history.verify()
     assert verdict.clients[0].epsilon == spent
-    assert verdict.jobs[0].epsilon == pytest.approx(Cost(rho_of(3, 1e-6) * 0.75).epsilon(1e-6))
+    assert verdict.jobs[0].epsilon == epsilon_of(0.75)
     assert ["c000 restored its ledger" in line for line in verdict.warnings] == [True]
 
 
@@ -134,7 +140,8 @@ def test_a_ledger_started_anew_is_reported_and_added_to_the_old_one(history):
     history.job("second")
     verdict = history.verify()
     after = verdict.clients[0]
-    assert (after.ledgers, after.epsilon) == (2, pytest.approx(2 * before.epsilon))
+    assert (after.ledgers, after.epsilon) == (2, verdict.clients[1].epsilon)
+    assert after.epsilon > before.epsilon
     assert ["c000 started its ledger anew" in line for line in verdict.warnings] == [True]
 
 
@@ -261,9 +268,10 @@ def sgd(history):
     terms = history.group.terms
 
     def train(number, paying=history.members, **changes):
-        query, cost = bytes([number]), Cost(sgd=replace(terms.cost.sgd, steps=8, **changes))
+        cost = Cost(terms.floor, replace(terms.cost.sgd, steps=8, **changes))
+        charge = Charge("train", query := bytes([number]), cost, floor=terms.floor, delta=1e-12)
         for member in paying:
-            member.ledger.charge(digest(pack(terms)), Charge("train", query, cost))
+            member.ledger.charge(digest(pack(terms)), charge, 1e-8)
         return pack(View(terms=digest(pack(terms)), round=number, query=query, cohort=b""))
 
     return train
@@ -276,8 +284,9 @@ def test_dp_sgd_is_recomputed_and_a_client_may_run_out_of_steps(history, sgd):
     history.release(sgd(2, others), "train", history.members)
     history.finish()
     (job,) = history.verify().jobs
-    assert job.epsilon == Cost(sgd=history.group.terms.cost.sgd).epsilon(1e-6)
-    assert job.budget == {"train": 1}
+    terms = history.group.terms
+    assert job.epsilon == pytest.approx(Cost(3 * terms.floor, terms.cost.sgd).epsilon(9e-7))
+    assert job.budget == pytest.approx({"train": 1, FLOORS: 0}, abs=0.01)
 
 
 def test_an_update_that_a_client_had_steps_for_must_be_paid(history, sgd):

@@ -14,6 +14,7 @@ from fedxai_security.audit.log import Ended, Started, read_record
 from fedxai_security.audit.verify.bundle import make_head, read_bundle
 from fedxai_security.audit.verify.faults import AuditError
 from fedxai_security.audit.verify.verify import job_behind
+from fedxai_security.gate import Gate
 from fedxai_security.identity import pki
 from fedxai_security.identity.roster import Signed
 from fedxai_security.ledger.entries import read_entry
@@ -53,7 +54,7 @@ def reworded(data):
         ("log", lambda log: log[:5] + log[10:], "truncated: entry 6 of the log is missing"),
         ("log", lambda log: log[:-1], "truncated: the log has 14 of 15 entries"),
         ("log", lambda log: [], "truncated: the log has 0 of 15 entries"),
-        ("receipts", lambda rs: changed(rs, 2, reworded(rs[2])), "edited: receipt 3"),
+        ("receipts", lambda rs: changed(rs, 4, reworded(rs[4])), "edited: receipt 5"),
         ("receipts", lambda rs: rs[1:], "truncated: the ledger of c000 lacks its first"),
         ("receipts", lambda rs: rs[:2] + rs[3:], "truncated: the ledger of c000 lacks entry 3"),
         ("receipts", lambda rs: rs[:-1], "edited: the bundle is not the one"),
@@ -75,7 +76,7 @@ def test_a_job_that_names_a_stranger_fails(history):
 
 def louder(record):
     view = unpack(record.view, View, "it")
-    return replace(record, view=pack(replace(view, sigma=view.sigma * 10)))
+    return replace(record, view=pack(replace(view, sensitivity=view.sensitivity // 10)))
 
 
 def at(place, **fields):
@@ -107,7 +108,8 @@ THREE = ("c000", "c001", "c002")
         (lambda r: [r[0], r[1], *r[1:]], "edited: the job 'first' has one round twice"),
         (lambda r: changed(r, 1, louder(r[1])), "uncharged: no receipt of c000 pays for round 1"),
         (lambda r: at(1, view=r[6].view)(r), "edited: .* the view of another job"),
-        (at(1, cohort=THREE), "edited: c003 answered round 1"),
+        (at(1, cohort=THREE), "edited: .* disagree on the query or noise"),
+        (at(1, cohort=("c001", "c002", "c003")), "edited: c000 answered round 1"),
         (at(1, cohort=THREE[:2]), "edited: .* would have refused"),
         (at(11, cohort=THREE), "edited: .* would have refused"),
         (at(1, query="moments"), "edited: .* disagree on the query"),
@@ -221,7 +223,7 @@ def test_a_model_of_another_method_is_swapped(history):
 
 def test_a_job_that_costs_more_than_it_claims_fails(history, monkeypatch):
     monkeypatch.setattr("fedxai_security.policy.Policy.admit", lambda *_: None)
-    monkeypatch.setattr("tests.security.harness.cost_of", lambda _: cost_of(PRIVATE))
+    monkeypatch.setattr("fedxai_security.audit.testbed.cost_of", lambda _: cost_of(PRIVATE))
     history.job("job", replace(PRIVATE, epsilon=1))
     with fails("overspent: the job 'job' claims epsilon 1, and cost"):
         history.verify()
@@ -234,12 +236,19 @@ def halved(value, field):
 @pytest.mark.parametrize(
     ("place", "lie", "message"),
     [
-        (2, lambda e: replace(e, charge=halved(e.charge, "sigma")), "misstates what the job"),
-        (2, lambda e: replace(e, charge=replace(e.charge, sigma=0)), "a sum without noise"),
-        (2, lambda e: replace(e, standing=halved(e.standing, "spent")), "add up to"),
+        (4, lambda e: replace(e, charge=replace(e.charge, honest=1)), "misstates what the job"),
+        (4, lambda e: replace(e, charge=replace(e.charge, honest=0)), "a sum without noise"),
+        (4, lambda e: replace(e, charge=replace(e.charge, delta=0.0)), "a bad floor"),
+        (4, lambda e: replace(e, account=halved(e.account, "delta")), "misstates what the job"),
+        (4, lambda e: replace(e, standing=halved(e.standing, "spent")), "add up to"),
+        (4, lambda e: replace(e, standing=halved(e.standing, "delta_spent")), "its delta"),
+        (4, lambda e: standing(e, unit="person"), "under another unit"),
+        (4, lambda e: standing(e, spent_before_change=e.standing.spent), "under another unit"),
+        (4, lambda e: standing(e, lost_ledgers=1), "what earlier ledgers spent"),
+        (4, lambda e: budgeted(e, set_aside=0.0), "beyond the budget"),
         (-1, lambda e: replace(e, standing=replace(e.standing, exact_sums=0)), "forgets an exact"),
-        (2, lambda e: budgeted(e, order=2), "changes the order"),
-        (2, lambda e: budgeted(e, epsilon=1), "beyond the budget"),
+        (4, lambda e: budgeted(e, order=2), "changes the order"),
+        (4, lambda e: budgeted(e, epsilon=1), "beyond the budget"),
     ],
 )
 def test_a_ledger_that_does_not_add_up_fails(past, place, lie, message):
@@ -250,9 +259,26 @@ def test_a_ledger_that_does_not_add_up_fails(past, place, lie, message):
         past.verify(past.bundle(receipts=chained(entries, member.credentials, "ledger")))
 
 
+def standing(entry, **fields):
+    return replace(entry, standing=replace(entry.standing, **fields))
+
+
 def budgeted(entry, **fields):
-    standing = entry.standing
-    return replace(entry, standing=replace(standing, budget=replace(standing.budget, **fields)))
+    return standing(entry, budget=replace(entry.standing.budget, **fields))
+
+
+@pytest.mark.parametrize("free", ["open", "count"])
+def test_a_computation_that_paid_no_floor_fails(history, monkeypatch, free):
+    pay = Gate._pay
+
+    def cheaply(gate, job, charge, floor):
+        if charge.query != free or charge.sensitivity:
+            pay(gate, job, charge, floor=charge.query != free)
+
+    monkeypatch.setattr(Gate, "_pay", cheaply)
+    history.job("job")
+    with fails("uncharged: c000 computed round 1 .* without paying its floors"):
+        history.verify()
 
 
 @pytest.mark.parametrize(
@@ -261,10 +287,10 @@ def budgeted(entry, **fields):
 )
 def test_a_ledger_must_have_the_terms_of_the_log(past, change, message):
     member = past.members[0]
-    policy, *entries = (read_entry(entry).link.record for entry in member.ledger.entries(0))
-    entries = [replace(e, account=replace(e.account, **change)) for e in entries[:5]]
+    first, policy, *entries = (read_entry(entry).link.record for entry in member.ledger.entries(0))
+    entries = [replace(e, account=replace(e.account, **change)) for e in entries[:6]]
     with fails(f"edited: .*{message}"):
-        receipts = chained([policy, *entries], member.credentials, "ledger")
+        receipts = chained([first, policy, *entries], member.credentials, "ledger")
         past.verify(past.bundle(receipts=receipts), heads={})
 
 
