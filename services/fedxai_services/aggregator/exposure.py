@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
 from msgspec.structs import astuple
 from prometheus_client import Metric
 
@@ -15,6 +16,7 @@ from fedxai_core.model.rules import RuleBase
 from fedxai_core.schema import Schema, fold
 from fedxai_security.audit.ceilings import auc_ceiling, tpr_ceiling
 from fedxai_security.audit.log import Released
+from fedxai_security.audit.verify.controls import measure, objection, standardised
 from fedxai_security.secure_sum.views import View
 from fedxai_services.observability.metrics import gauge, gauges
 
@@ -48,7 +50,7 @@ class Repeats:
     def add(self, record: Released, schema: Schema) -> None:
         if record.job != self._job:
             self._job, self._counted = record.job, False
-            self._columns = tuple(fold(column.name) for column in (*schema.inputs, schema.target))
+            self._columns = tuple(fold(column.name) for column in schema.columns)
         view = unpack(record.view, View, "the log")
         seen, key = self._tables.get(self._columns), (view.query, view.rows)
         same_cohort = seen and seen.cohort == record.cohort
@@ -58,6 +60,31 @@ class Repeats:
             self._counted = True
             self.counts["data" if same_cohort else "roster"] += 1
         self._tables[self._columns] = _Seen(record.cohort, {key: record.total})
+
+
+class Controls:
+    """The noise on the control values of the newest private job, as `audit verify` judges it."""
+
+    def __init__(self) -> None:
+        self._job, self._values = "", np.empty(0)
+
+    def add(self, record: Released) -> None:
+        if record.controls:
+            earlier = self._values if record.job == self._job else ()
+            self._job, self._values = record.job, np.append(earlier, standardised(record))
+
+    def families(self) -> Iterator[Metric]:
+        found = measure(self._values)
+        yield gauge(
+            "fedxai_privacy_noise_ratio",
+            "The deviation of the newest private job's noise, over the one that was charged for.",
+            found.ratio if found else None,
+        )
+        yield gauge(
+            "fedxai_privacy_noise_refuted",
+            "1 if that noise is further from the claim than chance explains.",
+            float(bool(objection(self._values))) if found else None,
+        )
 
 
 def model_families(model: Model | None, finished: float | None) -> Iterator[Metric]:
@@ -72,11 +99,22 @@ def model_families(model: Model | None, finished: float | None) -> Iterator[Metr
         {(model.method, safe(model.schema.target.name[:_LABEL_LENGTH])): 1} if model else {},
     )
     yield gauge("fedxai_model_timestamp_seconds", "When the latest model was finished.", finished)
+    measured = {
+        (figure.name, predictor): value
+        for figure in (quality.measures if quality else ())
+        for predictor, value in (("model", figure.value), ("mean", figure.baseline))
+    }
+    yield gauges(
+        "fedxai_model_holdout_measure",
+        "Each of the outcome's measures on the holdout, of the latest model and of the mean.",
+        ("measure", "predictor"),
+        measured,
+    )
     yield gauges(
         "fedxai_model_holdout_rmse",
         "Root mean squared error on the holdout, of the latest model and of predicting the mean.",
         ("predictor",),
-        {("model",): quality.mse**0.5, ("mean",): quality.baseline_mse**0.5} if quality else {},
+        {key[1:]: value for key, value in measured.items() if key[0] == "rmse"},
     )
     yield gauges(
         "fedxai_privacy_model_epsilon",

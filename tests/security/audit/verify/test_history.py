@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from fedxai_security.audit.testbed import slots_of
-from fedxai_security.ledger.approvals import Approvals, approval_name
+from fedxai_security.ledger.approvals import Approvals
+from fedxai_security.policy import Refusal
 from tests.security.harness import EXACT, PRIVATE, SCHEMA, some_rows
 
 
@@ -58,10 +59,10 @@ def test_an_accepted_loss_of_the_anchor_is_reported(history):
 def test_an_approval_is_an_event_and_no_warning(history):
     member = history.members[0]
     history.reconfigure(member, require_approval=True)
-    history.group.offer(PRIVATE)
-    name, approvals = approval_name(history.group.terms, member.digest), Approvals(member.folder)
-    approvals.request(name, history.group.terms)
-    approvals.approve(name)
+    with pytest.raises(Refusal, match="approve"):
+        member.gate.check(history.group.offer(PRIVATE))
+    approvals = Approvals(member.folder)
+    approvals.approve(*approvals.waiting())
     history.job("job")
     verdict = history.verify()
     assert [(e.kind, e.job) for e in verdict.events] == [("policy", ""), ("approval", "job")]
