@@ -9,9 +9,13 @@ from fedxai_core import limits
 from fedxai_core.codec import Array, Floats
 from fedxai_core.errors import require
 from fedxai_core.model.features import Frame
-from fedxai_core.model.rules import Antecedent, Condition, Partition, Premises
+from fedxai_core.model.losses import Loss
+from fedxai_core.model.partitions import Partition
+from fedxai_core.model.premises import Antecedent, Condition, Premises
 from fedxai_core.queries.base import CHUNK_ROWS, Block, Query
 from fedxai_core.queries.bloom import BASE, BloomTable, Key
+from fedxai_core.queries.count import person_weights
+from fedxai_core.queries.support import BUCKETS, bucket_counts, dissenters
 from fedxai_core.schema import Rows
 
 # cmeans keeps several arrays of rows x centres, so a larger client clusters a sample.
@@ -32,11 +36,13 @@ class LocalRules(Query, frozen=True):
     """A Bloom table from antecedent to rule weight RW, effective rows and RW x consequent.
 
     `low` and `span` scale the features and then the target. An antecedent has a condition on each
-    input in `conditioned`. A client enters no rule with fewer than `row_floor` effective rows of
-    its own: the merge would not hide those rows, however many the other clients have.
+    input in `conditioned`. The target is clipped to the bounds of `loss`. A client enters no rule,
+    and no coefficient, with fewer than `row_floor` persons of its own behind it: the merge would
+    not hide them, however many the other clients have.
     """
 
     frame: Frame
+    loss: Loss
     low: Array
     span: Array
     partitions: tuple[Partition | None, ...]
@@ -75,9 +81,7 @@ class LocalRules(Query, frozen=True):
         return tuple(Condition(index, (member,)) for index, member in pairs)
 
     def learn(self, rows: Rows) -> dict[Key, LocalRule]:
-        inside = self.frame.inside(rows)
-        rows = rows if inside.all() else rows[inside]
-        if len(rows) < max(1, self.row_floor):
+        if person_weights(rows).sum().round(6) < max(1, self.row_floor):
             return {}
         keys = self._cluster(rows)
         consequents, effective = self._fit(rows, keys)
@@ -96,7 +100,7 @@ class LocalRules(Query, frozen=True):
 
     def _scaled(self, encoded: Floats, y: Floats) -> Floats:
         """A column that the frame leaves unused, such as a level with few rows, is all 0."""
-        scaled = (np.column_stack([encoded, y]) - self.low) / self.span
+        scaled = (np.column_stack([encoded, y.clip(*self.loss.bounds)]) - self.low) / self.span
         return np.where(self.frame.gain > 0, scaled, 0)
 
     def _cluster(self, rows: Rows) -> list[Key]:
@@ -109,7 +113,7 @@ class LocalRules(Query, frozen=True):
         random, features = np.random.RandomState(self.seed), self.frame.features
         if len(rows) > _MOST_CLUSTERED:
             rows = rows[random.choice(len(rows), _MOST_CLUSTERED, replace=False)]
-        columns = np.searchsorted(features.owner, self.conditioned)
+        columns = features.first[[*self.conditioned]]
         points = self._scaled(features.encode(rows.x), rows.y)[:, [*columns, -1]]
         start = random.rand(self.centres, len(rows))
         centres = cmeans(points.T, self.centres, m=2, error=0.005, maxiter=1000, init=start)[0]
@@ -117,27 +121,34 @@ class LocalRules(Query, frozen=True):
         best = np.rint(centres[:, :-1].clip(0, 1) * last_set).astype(int)
         return sorted({tuple(key) for key in best.tolist()})
 
-    def _passes(self, rows: Rows, keys: list[Key]) -> Iterator[tuple[Floats, Floats]]:
-        """Per chunk: each rule's firing strengths, and each row as 1, features and target."""
+    def _passes(self, rows: Rows, keys: list[Key]) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """Per chunk: each rule's firing strengths, each row as 1, features and target, and the
+        part of a person that it is."""
         premises = self._premises(keys)
         for chunk in rows.chunks(CHUNK_ROWS):
             encoded = self.frame.features.encode(chunk.x)
             scaled = self._scaled(encoded, chunk.y)
-            yield premises.firing(chunk.x), np.c_[np.ones(len(chunk)), scaled]
+            yield premises.firing(chunk.x), np.c_[np.ones(len(chunk)), scaled], person_weights(chunk)
 
     def _fit(self, rows: Rows, keys: list[Key]) -> tuple[Floats, Floats]:
         """Each rule's least squares weighted by its firing strength w, and its effective number
-        of rows, (sum of w)^2 / (sum of w^2)."""
+        of persons. With m a row's person's rows, that is at least (sum of w)^2 / (sum of m w^2)."""
         width = self.frame.width + 2
         factors, sums = np.zeros((len(keys), width, width)), np.zeros((2, len(keys)))
-        for firing, table in self._passes(rows, keys):
-            sums += firing.sum(axis=1), (firing**2).sum(axis=1)
-            for factor, w in zip(factors, firing, strict=True):
+        counts = np.zeros((len(keys), width - 2, BUCKETS))
+        for firing, table, persons in self._passes(rows, keys):
+            sums += firing.sum(axis=1), (firing**2 / persons).sum(axis=1)
+            for factor, count, w in zip(factors, counts, firing, strict=True):
+                members = table[w > 0]
+                count += bucket_counts(members[:, 1:-1].T, persons[w > 0])[0]
                 # A running QR factor, since a Gram matrix would square the condition number.
-                fired = np.sqrt(w[w > 0, None]) * table[w > 0]
+                fired = np.sqrt(w[w > 0, None]) * members
                 factor[:] = np.linalg.qr(np.r_[factor, fired], mode="r")
-        consequents = [np.linalg.lstsq(r[:, :-1], r[:, -1], rcond=1e-10)[0] for r in factors]
-        return np.array(consequents), sums[0] ** 2 / np.where(sums[1] > 0, sums[1], np.inf)
+        consequents = np.zeros((len(keys), width - 1))
+        for consequent, r, behind in zip(consequents, factors, dissenters(counts), strict=True):
+            used = np.flatnonzero(np.r_[True, behind >= self.row_floor])
+            consequent[used] = np.linalg.lstsq(r[:, used], r[:, -1], rcond=1e-10)[0]
+        return consequents, sums[0] ** 2 / np.where(sums[1] > 0, sums[1], np.inf)
 
     def _weigh(self, rows: Rows, keys: list[Key], consequents: Floats) -> Floats:
         """RW = 2S / (N + sum of w), the harmonic mean of fuzzy support and confidence.
@@ -146,7 +157,7 @@ class LocalRules(Query, frozen=True):
         """
         least, most = np.inf, 0.0
         fired, missed = np.zeros((2, len(keys)))
-        for firing, table in self._passes(rows, keys):
+        for firing, table, _ in self._passes(rows, keys):
             errors = np.abs(consequents @ table[:, :-1].T - table[:, -1])
             least, most = min(least, errors.min()), max(most, errors.max())
             fired += firing.sum(axis=1)

@@ -11,7 +11,11 @@ from fedxai_core import limits
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.learning.base import Ask, Context, Fit, Learner
 from fedxai_core.learning.steps.centres import find_centres
+from fedxai_core.learning.steps.marginals import Marginal
+from fedxai_core.learning.steps.rounding import near
 from fedxai_core.learning.steps.scale import Scale, find_scale
+from fedxai_core.model.losses import Loss
+from fedxai_core.model.partitions import Partition
 from fedxai_core.model.rules import Rule, RuleBase
 from fedxai_core.queries.bloom import Key, KeyTotal
 from fedxai_core.queries.local_rules import LocalRules
@@ -32,7 +36,7 @@ def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
     frame, notes = scale.frame, list(scale.notes)
     query = first_query(spec, scale, context.clients)
     entries = yield from _gather(query)
-    floor = f"{max(1, spec.row_floor)} effective rows"
+    floor = f"{max(1, spec.row_floor)} effective rows of different persons"
     if not entries:
         notes.append(f"No client had a rule with {floor}, so the one rule is a linear model.")
         query = replace(query, conditioned=())
@@ -43,9 +47,8 @@ def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
     rules.sort(key=lambda rule: -rule.rows)
     if len(rules) > limits.RULES:
         notes.append(f"Of {len(rules):,} rules, the {limits.RULES} with the most rows were kept.")
-    predictor = RuleBase(
-        frame.features, query.partitions, tuple(rules[: limits.RULES]), spec.rules.inference
-    )
+    kept, inference = tuple(rules[: limits.RULES]), spec.rules.inference
+    predictor = RuleBase(frame.features, query.partitions, kept, inference, loss=query.loss)
     centres = yield from find_centres(spec, context, scale, 0.0)
     return Fit(
         predictor, centres, scale.rows, frame.target_mean, frame.target_deviation, tuple(notes)
@@ -54,23 +57,45 @@ def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
 
 def first_query(spec: JobSpec, scale: Scale, clients: int) -> LocalRules:
     """The method knows only numbers, so categories enter the consequents and no antecedent."""
-    features, centres = scale.frame.features, spec.rules.max_rules
-    owner = np.append(features.owner, -1)
-    ranged = (np.array([*features.levels, 0])[owner] == 0) & (scale.frame.gain > 0)
-    # Levels are centred, or least squares would give them a part of the intercept.
-    mean = np.append(features.mean, scale.frame.target_mean)
+    frame, target, centres = scale.frame, scale.target, spec.rules.max_rules
+    features = frame.features
+    # The published consequents are linear in the inputs themselves.
+    plain = [True] * features.first[-1] + [extra.kind == "missing" for extra in features.extras]
+    frame = replace(frame, deviation=frame.deviation * plain)
+    # Indicators are centred, or least squares would give them a part of the intercept.
+    low, span = np.append(features.mean, 0), np.ones(frame.width + 1)
+    partitions: list[Partition | None] = []
+    places = [*features.first[:-1], -1]
+    for place, column, marginal in zip(places, spec.schema.columns, scale.marginals, strict=True):
+        start, end = _whole_range(marginal, column.bounds)
+        partitions.append(None if column.levels else Partition(start, end, spec.rules.sets or 3))
+        if not column.levels:
+            low[place], span[place] = start, end - start
+    numbers = [index for index, count in enumerate(features.levels) if not count]
     return LocalRules(
-        frame=scale.frame,
-        low=np.where(ranged, scale.low[owner], mean),
-        span=np.where(ranged, (scale.high - scale.low)[owner], 1),
-        partitions=scale.partitions(spec.rules.sets or 3),
-        conditioned=tuple(features.owner[ranged[:-1]].tolist()),
+        frame=frame,
+        loss=Loss.of(spec.schema, target.floor, target.ceiling),
+        low=low,
+        span=span,
+        partitions=tuple(partitions[:-1]),
+        conditioned=tuple(index for index in numbers if frame.deviation[places[index]]),
         centres=centres,
         seed=spec.rules.seed,
         row_floor=spec.row_floor,
         # Twice as many cells in all as there can be antecedents; peeling needs 1.3 times.
         cells=16 + centres * clients // 2,
     )
+
+
+def _whole_range(marginal: Marginal, bounds: tuple[float, float] | None) -> tuple[float, float]:
+    """What the paper's sets span: the least and the greatest value. Each of those is one person's,
+    so they are estimated, halfway into the margin. Declared bounds stand in for both."""
+    low, high = (marginal.floor + marginal.low) / 2, (marginal.high + marginal.ceiling) / 2
+    if marginal.shared is not None and marginal.floor <= marginal.shared <= marginal.ceiling:
+        low, high = min(low, marginal.shared), max(high, marginal.shared)
+    if low == high:
+        high = low + (abs(low) or 1)
+    return bounds or (near(low, (high - low) / 50), near(high, (high - low) / 50))
 
 
 def _gather(query: LocalRules) -> Learner[dict[Key, KeyTotal]]:

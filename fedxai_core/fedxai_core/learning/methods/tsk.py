@@ -1,8 +1,8 @@
 """The default method: a TSK rule base from summed statistics. docs/tsk.md describes it."""
 
 from fedxai_core.learning.base import Context, Fit, Learner
-from fedxai_core.learning.steps import centres, locate, noised
-from fedxai_core.learning.steps.scale import find_scale
+from fedxai_core.learning.steps import centres, noised
+from fedxai_core.learning.steps.scale import STEP, find_scale
 from fedxai_core.learning.steps.selection import select
 from fedxai_core.model.rules import Rule, RuleBase
 from fedxai_core.spec import JobSpec
@@ -11,12 +11,12 @@ from fedxai_core.spec import JobSpec
 def plan(spec: JobSpec) -> dict[str, float]:
     """What the first two steps leave unused goes to the rules."""
     clustering = 0.15 if spec.rules.antecedents == "clustered" else 0.04
-    return {locate.STEP: 0.28, centres.STEP: clustering, noised.STEP: 0.72 - clustering}
+    return {STEP: 0.28, centres.STEP: clustering, noised.STEP: 0.72 - clustering}
 
 
 def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
     shares, options = plan(spec), spec.rules
-    scale = yield from find_scale(spec, context, shares[locate.STEP])
+    scale = yield from find_scale(spec, context, shares[STEP])
     count = centres.supported(spec, context, scale, shares[centres.STEP])
     if options.antecedents != "grown":
         count = min(count, options.max_rules)

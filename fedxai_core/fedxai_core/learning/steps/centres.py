@@ -75,10 +75,10 @@ def as_features(frame: Frame, centres: Floats) -> Floats:
 
 def as_inputs(frame: Frame, centres: Floats) -> Floats:
     """Laid out like `Rows.x`. A category takes its commonest level."""
-    encoded, owner = as_features(frame, centres), frame.features.owner
+    encoded, first = as_features(frame, centres), frame.features.first
     columns = []
     for index, levels in enumerate(frame.features.levels):
-        block = encoded[:, owner == index]
+        block = encoded[:, first[index] : first[index + 1]]
         shares = np.c_[block, 1 - block.sum(axis=1)].round(6)
         columns.append(shares.argmax(axis=1) if levels else block[:, 0])
     return np.column_stack(columns).astype(float)

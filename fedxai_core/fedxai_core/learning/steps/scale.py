@@ -1,4 +1,7 @@
-"""The first step of every method: how many rows there are, and where each column's values lie."""
+"""The first step of every method: how many persons there are, and where each column's values lie.
+
+All of it comes from histograms (see `histogram`), by the same steps with and without noise.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,162 +12,197 @@ from fedxai_core import limits
 from fedxai_core.codec import Floats
 from fedxai_core.errors import require
 from fedxai_core.learning.base import Ask, Context, Learner
-from fedxai_core.learning.steps.locate import STEP as STEP
-from fedxai_core.learning.steps.locate import Locator
+from fedxai_core.learning.steps.framing import frame_of
+from fedxai_core.learning.steps.histogram import Histogram, octaves, with_points
+from fedxai_core.learning.steps.marginals import Marginal, of_category, of_number
+from fedxai_core.learning.steps.rounding import ticks
 from fedxai_core.model.features import Frame
-from fedxai_core.model.rules import Partition
+from fedxai_core.model.partitions import Partition
 from fedxai_core.queries.base import Query
-from fedxai_core.queries.columns import Axis, Histograms, Moments
+from fedxai_core.queries.columns import Axis, Histograms
 from fedxai_core.queries.count import Count
-from fedxai_core.schema import Schema
+from fedxai_core.schema import Column
 from fedxai_core.spec import JobSpec
 
-# A column's body is all but its outer 0.25% (at least 3 rows) on each side. The fence stands this
-# many bodies beyond it.
-FENCE = 10
-_SIDE_BINS = 1024
+STEP = "scale"
+
+# The share of the first round. A job that stops after it has spent under a tenth of its epsilon.
+_COUNT_SHARE = 0.008
+# In persons per unit of `Context.noise`: the fewest for which the target can be found, and, times
+# the root of their number, the fewest for which the inputs can too.
+_FEWEST, _FEWEST_PER_INPUT = 90.0, 32.0
+# Each round of histograms may spend this part of what is left of the step's share.
+_ROUND_SHARES = (0.42, 0.55, 0.6, 1.0)
+# Noise below this part of the persons buys nothing more, so large tables spend less than they may.
+_ENOUGH = 0.002
+# A model can do without an input that the noise hides, but not without its target.
+_TARGET_SHARE = 4.0
+# Bins per column and the largest power of two, without noise and with it.
+_EXACT_BINS, _EXACT_POWER = 256, 200
+_NOISED_BINS, _NOISED_POWER = 40, 60
+# A count is believed at this many deviations of its noise.
+_DEVIATIONS = 3.0
 
 
 @dataclass(frozen=True)
 class Scale:
-    """`low` and `high` span the bulk of each input and then the target: its declared bounds, if it
-    has them. `rows` counts the rows within the frame's fence, and `row_limit` is for `Ask.rows`.
-    `spent` is the share of the budget that was used, which is less than allowed on large tables.
-    """
+    """`marginals` follow `Schema.columns`. `rows` counts persons, and `row_limit` is the bound for
+    `Ask.rows`: in an exact job, the number of rows. `spent` is the share of the budget used."""
 
     frame: Frame
-    low: Floats
-    high: Floats
+    marginals: tuple[Marginal, ...]
     rows: float
     row_limit: int = limits.ROWS
     spent: float = 0.0
     notes: tuple[str, ...] = ()
 
+    @property
+    def target(self) -> Marginal:
+        return self.marginals[len(self.frame.features.levels)]
+
+    def partition(self, index: int, sets: int) -> Partition | None:
+        """Of input `index`, with at most `sets` peaks. A category has none."""
+        return None if self.frame.features.levels[index] else self.marginals[index].partition(sets)
+
     def partitions(self, sets: int) -> tuple[Partition | None, ...]:
-        spans = zip(self.frame.features.levels, self.low, self.high, strict=False)
-        return tuple(None if n else Partition(float(a), float(b), sets) for n, a, b in spans)
+        inputs = range(len(self.frame.features.levels))
+        return tuple(self.partition(index, sets) for index in inputs)
 
     def ask(self, query: Query, step: str, share: float = 0.0) -> Ask:
         return Ask(query, step, share, self.row_limit)
 
 
-def _readable(low: float, high: float) -> tuple[float, float]:
-    """A span within about 1% of this one, whose peaks have few digits for any number of sets."""
-    digits = 3 - math.floor(math.log10(high - low))
-    start, step = round(low, digits), round((high - low) / 24, digits)
-    return start, round(start + 24 * step, digits)
-
-
 def find_scale(spec: JobSpec, context: Context, share: float) -> Learner[Scale]:
-    """Spends at most `share` of the budget. An exact job fails below `spec.row_floor` rows."""
-    if not context.noise:
-        return (yield from _measure(spec))
-    locator = Locator(spec.schema, context.noise, share)
-    frame, spans = yield from locator.run()
-    low, high = _spans(spec.schema, *spans.T)
-    return Scale(frame, low, high, locator.rows, spent=locator.spent, notes=tuple(locator.notes))
-
-
-def _spans(schema: Schema, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """Declared bounds come first, and a constant still gets a span for its partition."""
-    margin = np.where(high > low, 0, np.where(low == 0, 1, np.abs(low) / 2))
-    spans = np.c_[low - margin, high + margin]
-    for span, column in zip(spans, (*schema.inputs, schema.target), strict=True):
-        span[:] = column.bounds or _readable(*span.tolist())
-    return spans[:, 0], spans[:, 1]
-
-
-def _measure(spec: JobSpec) -> Learner[Scale]:
-    schema = spec.schema
-    count = round((yield Ask(Count(), STEP)).values[0].item())
-    _require_rows(count, spec)
-    body_low, low, high, body_high = yield from _percentiles(schema, count, spec.row_floor)
-
-    levels = np.array([*schema.levels, 0])
-    body = body_high - body_low
-    fenced = (levels == 0) & (body > 0)
-    largest = np.finfo(float).max
-    fence = (
-        np.where(fenced, body_low - FENCE * body, -largest),
-        np.where(fenced, body_high + FENCE * body, largest),
-    )
-    owner = np.repeat(np.arange(len(levels)), np.maximum(levels, 1))
-    centre = np.where(levels, 0, (low + high) / 2)[owner]
-    unit = np.where(levels, 1, body)[owner]
-    query = Moments(Frame.of(schema.levels, centre, unit, *fence), (FENCE + 2) ** 2)
-    present, total, squares = (yield Ask(query, STEP, rows=count)).values[0][0]
-
-    rows = round(present[-1])
-    _require_rows(rows, spec)
-    present = np.maximum(present.round(), 1)
-    shift = total / present
-    # Missing values take the mean, so they count as rows that do not deviate.
-    variance = (squares - shift * total) / rows
-    # The coefficient of a level with few rows would give those rows away.
-    rare = (levels[owner] > 0) & (total.round() < spec.row_floor)
-    deviation = np.sqrt(np.where(rare | (variance < 1e-13), 0, variance))
-    # Rounded, so that a missing value falls on the same side of a set's edge whoever holds it.
-    frame = Frame.of(schema.levels, centre + unit * shift.round(10), unit * deviation, *fence)
-    notes = []
-    if rows < count:
-        notes.append(
-            f"{count - rows:,} of {count:,} rows were left out: each has a value more than "
-            f"{FENCE} times its column's usual range away from the rest."
-        )
-    return Scale(frame, *_spans(schema, low, high), rows, count, notes=tuple(notes))
-
-
-def _require_rows(count: int, spec: JobSpec) -> None:
-    floor = max(1, spec.row_floor)
+    """Spends at most `share` of the budget. It stops the job if the persons are too few: with
+    noise after one cheap round, and without below `spec.row_floor`."""
+    schema, noise = spec.schema, context.noise
+    spent = min(_COUNT_SHARE, share / 10)
+    rows = (yield Ask(Count(), STEP, spent)).values[0].item()
     require(
-        count >= floor,
-        f"there are fewer than {floor} training rows in all, and an exact job publishes nothing "
-        "with fewer behind it: add rows or clients",
+        rows >= _FEWEST * noise or not noise,
+        f"there are too few usable rows at this epsilon: about {max(rows, 0):,.0f}, where "
+        f"{_FEWEST * noise:,.0f} are needed. Add rows or clients, or raise epsilon",
     )
+    row_limit = limits.ROWS if noise else max(1, round(rows))
+    inputs, notes = len(schema.inputs), []
+    wanted = range(len(schema.columns))
+    if noise and rows < _FEWEST_PER_INPUT * noise * math.sqrt(inputs):
+        wanted = wanted[inputs:]
+        notes.append("The rows are too few at this epsilon to learn more than the mean.")
+
+    survey = _Survey(spec, noise, rows, row_limit)
+    spent += yield from survey.run(wanted, share - spent)
+    marginals = tuple(map(survey.marginal, range(len(schema.columns))))
+    for index in wanted:
+        column, marginal = schema.columns[index], marginals[index]
+        if column.levels or marginal.rest or marginal.shared is not None:
+            continue
+        require(
+            index < inputs,
+            f"there are too few rows to find the size of {column.name!r} at this epsilon: "
+            "declare its bounds in the schema, raise epsilon, or add rows",
+        )
+        hint = " at this epsilon. Declaring its bounds would help" if noise else ""
+        notes.append(f"{column.name!r} is unused: too few rows have a value to find its size{hint}.")
+    frame = frame_of(schema.levels, marginals)
+    return Scale(frame, marginals, survey.rows, row_limit, spent, tuple(notes))
 
 
-def _percentiles(schema: Schema, count: int, floor: int) -> Learner[Floats]:
-    """The ends of each column's body and of its bulk (2.5% to 97.5%), in rising order.
+class _Survey:
+    """Rounds of histograms, each on the columns that the earlier ones left unresolved."""
 
-    Histograms close in on the body until it fills one. They hold whole numbers, so the result is
-    the same to the last digit whoever holds the rows. A column with fewer than `floor` values is
-    left at 0, as a constant.
-    """
-    columns = (*schema.inputs, schema.target)
-    marks = np.zeros((4, len(columns)))
-    axes = [
-        Axis(index, 0.0, 1e-60, 1e60, _SIDE_BINS)
-        for index, column in enumerate(columns)
-        if not column.levels
-    ]
-    while axes:
-        sums = yield Ask(Histograms(tuple(axes)), STEP, rows=count)
-        closer = []
-        for axis, counts in zip(axes, sums.values, strict=True):
-            below = np.cumsum(counts.ravel()[:-1].round())
-            if below[-1] < max(1, floor):
-                continue
-            first, bulk_first, median, bulk_last, last = np.searchsorted(below, _ranks(below[-1]))
-            edges = axis.edges
-            middles = (edges[:-1] + edges[1:]) / 2
-            name = columns[axis.column].name
-            require(max(-edges[first], edges[last + 1]) < 1e60, f"{name!r} has values beyond 1e60")
-            centre = float(middles[median])
-            reach = float(max(centre - edges[first], edges[last + 1] - centre))
-            if reach <= max(abs(centre) * 2e-15, 1e-60):
-                marks[:, axis.column] = float(f"{centre:.14g}")
-            elif reach < axis.reach / 4:
-                closer.append(Axis(axis.column, centre, reach / 30, reach, _SIDE_BINS))
-            else:
-                if bulk_first == bulk_last:
-                    bulk_first, bulk_last = first, last
-                marks[:, axis.column] = middles[[first, bulk_first, bulk_last, last]]
-        axes = closer
-    return marks
+    def __init__(self, spec: JobSpec, noise: float, rows: float, row_limit: int) -> None:
+        self._columns, self._inputs = spec.schema.columns, len(spec.schema.inputs)
+        self._noise, self._row_limit, self._floor = noise, row_limit, max(1, spec.row_floor)
+        self._bins = _NOISED_BINS if noise else _EXACT_BINS
+        self._numbers: dict[int, Histogram] = {}
+        self._levels: dict[int, tuple[Floats, float]] = {}
+        self.rows = rows
+
+    def run(self, wanted: range, share: float) -> Learner[float]:
+        """Returns the share that it spent."""
+        todo, spent = list(wanted), 0.0
+        for done, part in enumerate(_ROUND_SHARES):
+            weights = [_TARGET_SHARE if index == self._inputs else 1.0 for index in todo]
+            each = part * (share - spent) / sum(weights)
+            if self._noise:
+                # A column that nothing has been seen of is looked at more closely.
+                each = min(each, (self._noise / (_ENOUGH * self.rows)) ** 2 * (1 + done))
+            axes = [self._axis(i, w, each * w) for i, w in zip(todo, weights, strict=True)]
+            spent += each * sum(weights)
+            sums = yield Ask(Histograms(tuple(axes)), STEP, each * sum(weights), self._row_limit)
+            for axis, counts, noise in zip(axes, sums.values, sums.noise, strict=True):
+                # Rounded, so that the order in which weights were added up decides nothing.
+                self._take(axis, counts.ravel().round(6), noise)
+            if not self._noise:
+                self._require_persons(float(sums.values[0].sum().round(4)))
+            todo = [index for index in todo if self._unresolved(index, done)]
+            if not todo:
+                break
+        return spent
+
+    def _require_persons(self, count: float) -> None:
+        self.rows = count
+        require(
+            count >= self._floor,
+            f"there are fewer than {self._floor} training rows of different persons in all, and an "
+            "exact job publishes nothing with fewer behind it: add rows or clients",
+        )
+
+    def _axis(self, index: int, weight: float, share: float) -> Axis:
+        column, known = self._columns[index], self._numbers.get(index)
+        if column.levels:
+            return Axis.of_levels(index, len(column.levels), weight)
+        if known and known.total:
+            noise = self._noise / math.sqrt(share) if self._noise else 0.0
+            return Axis(index, known.finer(self._bins, noise), weight)
+        return Axis(index, _first_edges(column, exact=not self._noise), weight)
+
+    def _take(self, axis: Axis, counts: Floats, noise: float) -> None:
+        column, known = self._columns[axis.column], self._numbers.get(axis.column)
+        if column.levels:
+            self._levels[axis.column] = counts, noise
+            return
+        if not (known or noise or column.bounds):
+            huge = counts[0] + counts[-2] > counts[:-1].sum() / 2
+            require(not huge, f"{column.name!r} has values beyond 1e60")
+        found = Histogram.of(axis.edges, counts, noise, known)
+        # Finer bins that noise swamps say less than the coarse ones did.
+        if not (known and known.total > max(2 * found.total, (self.rows - known.blank) / 2)):
+            self._numbers[axis.column] = found
+
+    def _unresolved(self, index: int, done: int) -> bool:
+        if index not in self._numbers:
+            return False
+        found = self._numbers[index]
+        if not found.total:
+            return self.rows - found.blank > _DEVIATIONS * found.noise > 0 and done < 2
+        # The first round's finds must be tested again, even if they are not crowded.
+        return done == 0 or found.crowded(self._bins)
+
+    def marginal(self, index: int) -> Marginal:
+        column = self._columns[index]
+        if index in self._levels:
+            counts, noise = self._levels[index]
+            return of_category(counts, self.rows, self._fewest(noise))
+        if index not in self._numbers:
+            return Marginal(shares=np.zeros(len(column.levels)))
+        found = self._numbers[index]
+        if found.noise and column.bounds and not found.total:
+            count = np.array([max(self.rows - found.blank, 0.0)])
+            found = Histogram(*np.array(column.bounds)[:, None], count, found.blank, found.noise)
+        marginal = of_number(found, self.rows, self._fewest(found.noise), column.bounds)
+        return marginal if index < self._inputs else marginal.with_shared_in_range()
+
+    def _fewest(self, noise: float) -> float:
+        return _DEVIATIONS * noise or self._floor
 
 
-def _ranks(count: float) -> list[float]:
-    """Of the body's ends, the bulk's ends and the median, counted from 1."""
-    body = max(min(3, math.ceil(count / 8)), math.ceil(count / 400))
-    bulk = max(body, math.ceil(count / 40))
-    return [body, bulk, math.ceil(count / 2), count + 1 - bulk, count + 1 - body]
+def _first_edges(column: Column, exact: bool) -> Floats:
+    """Declared bounds spare the bins beyond them. They are no estimate of where the values lie."""
+    edges = octaves(_EXACT_POWER if exact else _NOISED_POWER, exact)
+    if column.bounds is None:
+        return edges
+    low, high = column.bounds
+    inside = edges[(edges > low) & (edges < high)]
+    return with_points(np.r_[inside, ticks(low, high, 4)], [low, high])
