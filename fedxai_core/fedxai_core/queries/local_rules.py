@@ -128,7 +128,11 @@ class LocalRules(Query, frozen=True):
         for chunk in rows.chunks(CHUNK_ROWS):
             encoded = self.frame.features.encode(chunk.x)
             scaled = self._scaled(encoded, chunk.y)
-            yield premises.firing(chunk.x), np.c_[np.ones(len(chunk)), scaled], person_weights(chunk)
+            yield (
+                premises.firing(chunk.x),
+                np.c_[np.ones(len(chunk)), scaled],
+                person_weights(chunk),
+            )
 
     def _fit(self, rows: Rows, keys: list[Key]) -> tuple[Floats, Floats]:
         """Each rule's least squares weighted by its firing strength w, and its effective number

@@ -25,6 +25,7 @@ from fedxai_core.schema import Column
 from fedxai_core.spec import JobSpec
 
 STEP = "scale"
+FENCE = 10
 
 # The share of the first round. A job that stops after it has spent under a tenth of its epsilon.
 _COUNT_SHARE = 0.008
@@ -103,7 +104,9 @@ def find_scale(spec: JobSpec, context: Context, share: float) -> Learner[Scale]:
             "declare its bounds in the schema, raise epsilon, or add rows",
         )
         hint = " at this epsilon. Declaring its bounds would help" if noise else ""
-        notes.append(f"{column.name!r} is unused: too few rows have a value to find its size{hint}.")
+        notes.append(
+            f"{column.name!r} is unused: too few rows have a value to find its size{hint}."
+        )
     frame = frame_of(schema.levels, marginals)
     return Scale(frame, marginals, survey.rows, row_limit, spent, tuple(notes))
 
