@@ -115,7 +115,7 @@ def assign(target, value):
 def skew(seconds):
     true = time.time
     time.time = lambda: true() + seconds
-    Gate.__init__.__defaults__ = (time.time,)
+    Gate.__init__.__defaults__ = (time.time, *Gate.__init__.__defaults__[1:])
 
 
 def uninstall(module):
@@ -143,8 +143,8 @@ def witness(path):
     """Records every answer that the gate lets out, whether or not it is then sent."""
     answer = Gate.answer
 
-    def recorded(gate, view):
-        words = answer(gate, view)
+    def recorded(gate, view, query=None):
+        words = answer(gate, view, query)
         seen = gate.keys.party.key, view, digest(words.data)
         with open(path, "a") as file:
             print(json.dumps([part.hex() for part in seen]), file=file)

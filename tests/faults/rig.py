@@ -23,12 +23,12 @@ from fedxai_security.secure_sum.views import View
 from fedxai_services.network.trust import load_roster
 from fedxai_services.simulation.local import LocalFederation
 from tests.security.harness import some_rows
-from tests.services.federations import eventually
+from tests.services.federations import eventually, site_of
 
 ANSWER = "fedxai_security.gate:Gate.answer"
-PREPARE = "fedxai_security.gate:Gate.prepare"
+PREPARE = "fedxai_security.gate:Gate._compute"
 RELEASE = "fedxai_services.storage.store:Store.release"
-POLICY = {"allowExact": True, "epsilon": 1000}
+POLICY = {"allowExact": True, "epsilon": 1000, "maxJobEpsilon": 10}
 
 # Long enough for a loaded machine. No test waits this long unless it fails.
 SECONDS = 240
@@ -98,12 +98,8 @@ class Rig(LocalFederation):
 
     def __init__(self, launcher, folder, clients=3, rows=600, **aggregator):
         if isinstance(clients, int):
-            for number in range(clients):
-                write_rows(folder / f"c{number}.csv", some_rows(rows, number))
-            clients = {
-                f"c{number}": {"data": {"file": f"c{number}.csv"}, "policy": POLICY}
-                for number in range(clients)
-            }
+            sites = {f"c{n}": site_of(folder, f"c{n}", some_rows(rows, n)) for n in range(clients)}
+            clients = {name: {"data": data, "policy": POLICY} for name, data in sites.items()}
         super().__init__(folder, clients, aggregator)
         self._launcher, self.faults, self.deaths = launcher, {}, []
 
@@ -246,4 +242,4 @@ class Rig(LocalFederation):
             for line in path.read_text().splitlines() if path.exists() else ():
                 key, view, words = map(bytes.fromhex, json.loads(line))
                 assert answers.setdefault((key, view), words) == words
-                assert not unpack(view, View, "a view").sigma or digest(view) in charged
+                assert not unpack(view, View, "a view").sensitivity or digest(view) in charged

@@ -8,6 +8,7 @@ import math
 import random
 import time
 import tracemalloc
+from collections import Counter
 from contextlib import closing, contextmanager
 from copy import deepcopy
 
@@ -25,21 +26,20 @@ from fedxai_core.learning.job import learn
 from fedxai_core.model.file import decode_model, encode_model
 from fedxai_core.queries.base import SgdQuery
 from fedxai_core.queries.count import Count
-from fedxai_core.queries.lots import LotSizes
-from fedxai_core.queries.registry import QUERIES, decode_query
-from fedxai_core.schema import Column, Rows, Schema
+from fedxai_core.queries.registry import decode_query
 from fedxai_core.spec import JobSpec, NetworkOptions, RuleOptions
 from fedxai_security.identity.roster import Signed
 from fedxai_security.ledger.entries import read_entry
 from fedxai_security.policy import Policy, Refusal
+from fedxai_security.privacy.pool import NoisePool
 from fedxai_security.secure_sum.views import Terms, View
-from tests.security.harness import Group, some_rows
+from tests.security.harness import Group
+from tests.security.privacy.asked import ROW_QUERIES, SCHEMAS, asked, ordinary_rows
 
 CASES = 150
-SCHEMA = Schema(Column("y"), (Column("a"), Column("b"), Column("kind", ("p", "q"))))
+SCHEMA = SCHEMAS["number"]
 PRIVATE, EXACT = JobSpec(SCHEMA), JobSpec(SCHEMA, exact=True)
 SPECS = [
-    PRIVATE,
     *(replace(EXACT, rules=RuleOptions(kind, max_rules=4)) for kind in ("grown", "clustered")),
     replace(EXACT, method="merge", rules=RuleOptions(max_rules=4)),
     replace(EXACT, method="fedavg", network=NetworkOptions(widths=(3,), rounds=1)),
@@ -50,8 +50,7 @@ OTHERS = [None, True, "", "\0\x1b", "x" * 5000, b"", b"\xff" * 32, [], [[]], [0]
 
 
 def rows_of(count):
-    rows = some_rows(count)
-    return Rows(np.c_[rows.x, np.arange(count) % 3], rows.y, np.arange(count) % 10 == 0)
+    return ordinary_rows(SCHEMA, count, np.random.default_rng(0))
 
 
 def _places(value):
@@ -109,46 +108,47 @@ def only(allowed, data):
 def real():
     """The last query of each kind that real jobs ask, and their models."""
     pytest.importorskip("torch")
-    # Only very large tables are asked for their lots.
-    rows, queries = rows_of(900), {"lotsizes": pack(LotSizes())}
+    rows, queries = rows_of(900), {}
 
     def answer(ask):
         for query in (ask.query, *getattr(ask.query, "parts", ())):
             queries[query.kind] = pack(ask.query if query is ask.query else one(ask.query, query))
         values = ask.query.total(rows if ask.query.sees_holdout else rows[~rows.holdout])
-        return Sums(values, [noise] * len(values), 3)
+        return Sums(values, [0.0] * len(values), 3)
 
     def one(batch, part):
         return replace(batch, parts=(part,))
 
-    models = []
-    for spec in SPECS:
-        noise = 0.0 if spec.exact else 0.01
-        models.append(encode_model(drive(learn(spec, Context(noise, 3)), answer)))
-    assert {query.__name__.lower() for query in QUERIES} <= set(queries)
+    models = [encode_model(drive(learn(spec, Context(0.0, 3)), answer)) for spec in SPECS]
+    queries |= {kind.__name__.lower(): pack(asked(kind)[0][1]) for kind in ROW_QUERIES}
     return queries, models
 
 
 @pytest.fixture
 def group(tmp_path):
     policy = Policy(epsilon=1000, allow_exact=True)
-    with closing(Group(tmp_path, [rows_of(40)] * 3, policy)) as group:
+    with closing(Group(tmp_path, [rows_of(40)] * 3, policy, SCHEMA)) as group:
         yield group
 
 
 @pytest.mark.parametrize("spec", [PRIVATE, EXACT], ids=["private", "exact"])
-def test_queries(real, group, spec):
+def test_queries(real, group, spec, monkeypatch):
     group.open(spec)
-    gate, taken = group.members[0].gate, 0
-    for query in real[0].values():
+    member, computed = group.members[0], Counter()
+    monkeypatch.setattr(member.ledger, "charge", lambda *_: None)  # or its floors would run out
+    member.gate.pool = NoisePool(lambda zeros, _: zeros)  # a wide query's noise takes minutes
+    for kind, query in real[0].items():
         for data in mutants(query, CASES):
             with only(FedxaiError, data):
                 decoded = decode_query(data)
-                taken += 1
                 # Many steps of training are slow, and within the limits.
                 if not (isinstance(decoded, SgdQuery) and decoded.steps > 10):
-                    gate.prepare(data)
-    assert taken > CASES
+                    member.gate.prepare(data, 0 if spec.exact else 2**25)
+                    task = member.gate._job.task
+                    computed[kind] += task.noised is not None or task.values is not None
+    # A gate that refused everything would raise no other error either.
+    askable = {kind.__name__.lower() for kind in ROW_QUERIES} if not spec.exact else set(real[0])
+    assert {kind for kind in askable if not computed[kind]} <= {"count"}
 
 
 @pytest.mark.parametrize("spec", [PRIVATE, EXACT, replace(PRIVATE, method="fedavg")])
@@ -156,18 +156,19 @@ def test_terms(group, spec):
     for data in mutants(group.offer(spec), 2 * CASES):
         with only(Refusal, data):
             group.members[0].gate.check(data)
-    assert group.members[0].ledger.head.link.sequence == 1
+    assert group.members[0].ledger.head.link.sequence == 2
 
 
 @pytest.mark.parametrize("spec", [PRIVATE, EXACT], ids=["private", "exact"])
 def test_views(group, spec):
     group.open(spec)
-    gate, sigma = group.members[0].gate, group.schedule.attempt(Ask(Count(), "count", 1e-3))
-    view = group.show(Count(), sigma=sigma)
+    gate, answered = group.members[0].gate, 0
+    view = group.view(Count(), sensitivity=group.schedule.attempt(Ask(Count(), "count", 1e-3), 3))
     for data in mutants(pack(view), CASES):
         gate._last_round.clear()  # or the first answer would have every later view refused
         with only(Refusal, data):
-            gate.answer(data)
+            answered += len(gate.answer(data, pack(Count()))) > 0
+    assert 0 < answered < CASES / 2
 
 
 def test_cohorts(group):
@@ -177,7 +178,21 @@ def test_cohorts(group):
     signed = [peer.credentials.sign("key", body) for body in mutants(peer.key.body, CASES)]
     for data in [*mutants(pack(keys), CASES), *(pack([keys[0], key, keys[2]]) for key in signed)]:
         with only(Refusal, data):
-            assert own.gate.cohort(data).names == group.roster.clients
+            assert len(own.gate.cohort(data, own.credentials)) == 2
+
+
+def test_capsules(group):
+    group.open(PRIVATE)
+    first, second, _ = group.members
+    capsule, _ = first.gate.cohort(group.introduce(), first.credentials)
+    bodies = mutants(unpack(capsule, Signed, "it").body, CASES)
+    for data in [
+        *mutants(capsule, CASES),
+        *(pack(first.credentials.sign("capsule", b)) for b in bodies),
+    ]:
+        with only(Refusal, data):
+            second.gate.receive([data])
+    assert group.sum(Count(), sensitivity=2**25).values[0].item() == pytest.approx(108, abs=40)
 
 
 def test_receipts_that_their_client_has_signed(group):
@@ -236,7 +251,7 @@ def test_any_bytes(data):
         round=st.integers(1, 10_000),
         query=st.binary(),
         cohort=st.binary(),
-        sigma=st.floats(0, 1e300),
+        sensitivity=st.integers(0, 2**30),
         rows=st.integers(0, 10**7),
     )
 )

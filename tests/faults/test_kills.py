@@ -25,7 +25,7 @@ def both_sides(*points):
     return [(party, at, when, nth) for party, at, nth in points for when in ("before", "after")]
 
 
-# A ledger's first write in a job reserves, and its second charges.
+# A ledger's first write in a job reserves, and its next ones charge.
 POINTS = [
     *both_sides(
         ("aggregator", f"{STORE}.submit", 1),
@@ -35,15 +35,16 @@ POINTS = [
         ("aggregator", f"{STORE}.end", 1),
         ("c1", f"{LEDGER}._append", 1),
         ("c1", f"{LEDGER}._append", 2),
-        ("c1", f"{LEDGER}.keep", 1),
+        ("c1", f"{LEDGER}.keep", 2),
     ),
     ("aggregator", f"{STORE}._insert", "after", 3),
     ("aggregator", "fedxai_services.aggregator.tally:Tally.add", "after", 11),
     ("c1", f"{LEDGER}._insert", "after", 2),
     ("c1", ANCHOR, "before", 1),
-    ("c1", ANCHOR, "before", 2),
+    ("c1", ANCHOR, "before", 3),
     ("c1", f"{GATE}.open", "after", 1),
     ("c1", f"{GATE}.cohort", "after", 1),
+    ("c1", f"{GATE}.receive", "after", 1),
     ("c1", PREPARE, "after", 5),
     ("c1", ANSWER, "after", 5),
 ]

@@ -18,7 +18,8 @@ from fedxai_security.audit.verify.verify import verify
 from fedxai_security.identity import pki
 from fedxai_security.ledger.anchor import FileAnchor
 from fedxai_security.ledger.ledger import Ledger, read_ledger
-from fedxai_security.policy import Policy
+from fedxai_security.policy import Policy, Refusal
+from fedxai_security.privacy.accounting import Cost
 from fedxai_services.network.trust import load_roster
 from fedxai_services.storage.store import Store
 from tests.security.harness import credentials
@@ -41,17 +42,37 @@ def test_a_model_predicts_what_it_did(stored, name, value):
 
 def test_a_model_of_a_later_version_is_refused_by_name(stored):
     path = stored / "rules.json"
-    path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(FedxaiError, match="format version 2"):
+    path.write_text(path.read_text().replace('"version": 1', '"version": 3'))
+    with pytest.raises(FedxaiError, match="format version 3"):
         load_model(path)
 
 
-def test_a_ledger_keeps_its_charges_and_takes_new_entries(stored):
+def opened(stored, policy):
     own = credentials(pki.new_ca(), "c0")
-    with closing(Ledger(stored, FileAnchor(stored / "anchor"), Policy(), lambda: own)) as ledger:
+    anchor = FileAnchor(stored / "anchor")
+    anchor.read()
+    anchor.write(read_ledger(stored)[-1].data)
+    ledger = Ledger(stored, anchor, policy, lambda: own)
+    ledger.adopt(b"catalogue", None)
+    return closing(ledger)
+
+
+def test_a_ledger_keeps_its_charges_and_takes_new_entries(stored):
+    before = [entry.data for entry in read_ledger(stored)]
+    with opened(stored, Policy()) as ledger:
         assert ledger.standing.spent == pytest.approx(0.737475102) and ledger.standing.exact_sums
-        ledger.reserve("next", b"next", None)
-    assert len(read_ledger(stored)) == 29
+        assert ledger.standing.budget.set_aside == pytest.approx(1e-7)
+        assert (ledger.standing.unit, ledger.standing.jobs_left) == ("row", 7)
+        ledger.reserve("next", b"next", Cost(0.1))
+    assert [entry.data for entry in read_ledger(stored)][: len(before)] == before
+
+
+def test_a_ledger_that_cannot_afford_to_set_delta_aside_opens_exhausted(stored):
+    old = read_ledger(stored)[-1].link.record.standing
+    with opened(stored, Policy(epsilon=old.budget.epsilon_after(old.spent) + 0.01)) as ledger:
+        assert (ledger.standing.spent, ledger.standing.share_used) == (old.spent, 1)
+        with pytest.raises(Refusal, match="does not fit"):
+            ledger.reserve("next", b"next", Cost(1e-6))
 
 
 def test_the_job_store_keeps_its_jobs_models_and_log(stored):

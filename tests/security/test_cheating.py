@@ -8,25 +8,27 @@ from msgspec.structs import replace
 
 from fedxai_core.codec import digest, pack, unpack
 from fedxai_core.errors import FedxaiError
-from fedxai_core.queries.batch import Batch
+from fedxai_core.queries.base import Block
+from fedxai_core.queries.columns import Histograms
 from fedxai_core.queries.count import Count
 from fedxai_security.identity import pki
 from fedxai_security.identity.roster import Roster
 from fedxai_security.policy import Policy, Refusal
-from fedxai_security.privacy.accounting import Cost, Sgd
-from fedxai_security.secure_sum.keys import KEY_SECONDS, MaskKey
+from fedxai_security.privacy.accounting import Cost
+from fedxai_security.secure_sum.keys import KEY_SECONDS, KeyRing, MaskKey
 from tests.security.harness import EXACT, PRIVATE, credentials, exact_only
 
-SIGMA = 2.0**34
+SMALL = 2**22  # a sensitivity that costs little
+KEM_KEY = KeyRing("any").party.kem_key
 
 
-def key_of(signer, name, key, now, federation="test"):
-    return signer.sign("key", pack(MaskKey(federation, name, key, now + 60)))
+def key_of(signer, name, key, now, federation="test", kem_key=KEM_KEY):
+    return signer.sign("key", pack(MaskKey(federation, name, key, kem_key, now + 60)))
 
 
 def shown_to_first(group, keys):
     group.open(PRIVATE)
-    group.members[0].gate.cohort(pack(keys))
+    group.members[0].gate.cohort(pack(keys), group.members[0].credentials)
 
 
 def test_an_honest_sum_is_right(group):
@@ -54,7 +56,7 @@ def test_a_sum_without_one_client_is_noise(group):
 
 def test_the_same_view_again_gets_the_same_bytes_for_free(group):
     group.open(PRIVATE)
-    member, view = group.members[0], pack(group.show(Count(), sigma=SIGMA))
+    member, view = group.members[0], pack(group.show(Count(), sensitivity=SMALL))
     first, spent = member.gate.answer(view).tobytes(), member.ledger.standing.spent
     assert member.gate.answer(view).tobytes() == first
     assert member.ledger.standing.spent == spent > 0
@@ -62,14 +64,14 @@ def test_the_same_view_again_gets_the_same_bytes_for_free(group):
 
 def test_a_replayed_round_is_refused_also_after_the_job_is_opened_again(group):
     terms = group.open(PRIVATE)
-    gate, old = group.members[0].gate, pack(group.show(Count(), sigma=SIGMA))
+    gate, old = group.members[0].gate, pack(group.show(Count(), sensitivity=SMALL))
     gate.answer(old)
-    gate.answer(pack(group.show(Count(), sigma=SIGMA)))
+    gate.answer(pack(group.show(Count(), sensitivity=SMALL)))
     with pytest.raises(Refusal, match="round 1 does not follow round 2"):
-        gate.answer(old)
+        gate.answer(old, pack(Count()))
     gate.close()
     gate.open(terms)
-    gate.prepare(pack(Count()))
+    gate.prepare(pack(Count()), SMALL)
     with pytest.raises(Refusal, match="does not follow"):
         gate.answer(old)
 
@@ -84,7 +86,7 @@ def test_a_view_must_name_what_the_client_was_shown(group, field):
 
 def test_nothing_is_answered_out_of_turn(group):
     terms = group.open(PRIVATE)
-    gate, view = group.members[0].gate, pack(group.show(Count(), sigma=SIGMA))
+    gate, view = group.members[0].gate, pack(group.show(Count(), sensitivity=SMALL))
     gate.close()
     for call, data in (gate.prepare, pack(Count())), (gate.answer, view):
         with pytest.raises(Refusal, match="no job is open"):
@@ -96,16 +98,16 @@ def test_nothing_is_answered_out_of_turn(group):
 
 def test_a_refused_cohort_leaves_none_in_force(group):
     group.open(PRIVATE)
-    gate, view = group.members[0].gate, pack(group.show(Count(), sigma=SIGMA))
+    gate, view = group.members[0].gate, pack(group.show(Count(), sensitivity=SMALL))
     with pytest.raises(Refusal):
-        gate.cohort(pack([]))
-    with pytest.raises(Refusal, match="or its cohort"):
+        gate.cohort(pack([]), group.members[0].credentials)
+    with pytest.raises(Refusal, match="not been told the cohort"):
         gate.answer(view)
 
 
 def test_nothing_is_charged_to_a_job_that_the_ledger_has_closed(group):
     group.open(PRIVATE)
-    member, view = group.members[0], pack(group.show(Count(), sigma=SIGMA))
+    member, view = group.members[0], pack(group.show(Count(), sensitivity=SMALL))
     member.ledger.release()
     with pytest.raises(Refusal, match="no job is open"):
         member.gate.answer(view)
@@ -140,6 +142,14 @@ def test_a_copy_of_anothers_key_signed_as_ones_own_is_refused(group):
         (lambda g, k: key_of(g.members[4].credentials, "c004", k, g.now - 120), "expired"),
         (lambda g, k: key_of(g.members[4].credentials, "c004", bytes(32), g.now), "known secret"),
         (lambda g, k: key_of(g.members[4].credentials, "c004", k[:31], g.now), "not an X25519"),
+        (
+            lambda g, k: key_of(g.members[4].credentials, "c004", k, g.now, kem_key=b""),
+            "lacks an ML",
+        ),
+        (
+            lambda g, k: key_of(g.members[4].credentials, "c004", k, g.now, kem_key=b"\xff" * 1184),
+            "ML-KEM key of 'c004' is not valid",
+        ),
         (lambda g, k: key_of(g.members[3].credentials, "c003", k, g.now), "each client once"),
         (lambda g, k: g.members[4].credentials.sign("ledger", g.members[4].key.body), "forged"),
     ],
@@ -170,7 +180,7 @@ def test_too_small_a_cohort_is_refused(group):
 def test_a_cohort_cannot_go_beyond_the_job(group):
     group.members[0].gate.open(group.offer(PRIVATE, clients=group.roster.clients[:3]))
     with pytest.raises(Refusal, match="beyond the job"):
-        group.members[0].gate.cohort(pack([member.key for member in group.members]))
+        group.introduce()
 
 
 def test_too_small_a_c_is_refused(make_group):
@@ -207,24 +217,59 @@ def test_a_job_of_another_federation_or_with_a_stranger_is_refused(group):
 
 def test_each_round_checks_the_roster_and_the_keys_anew(group):
     group.open(PRIVATE)
-    gate, view = group.members[0].gate, pack(group.show(Count(), sigma=SIGMA))
+    gate, view = group.members[0].gate, pack(group.show(Count(), sensitivity=SMALL))
     whole = group.roster
     group.roster = Roster("test", {**whole.members, ("client", "c004"): []})
     with pytest.raises(Refusal, match="not from its CA"):
         gate.answer(view)
     group.roster = whole
-    view = pack(group.show(Count(), sigma=SIGMA))
+    gate.cohort(group.introduce(), group.members[0].credentials)
+    view = pack(group.show(Count(), sensitivity=SMALL))
     group.now += KEY_SECONDS + 1
     with pytest.raises(Refusal, match="expired"):
         gate.answer(view)
 
 
-@pytest.mark.parametrize("sigma", [0.0, 1.0, 2.0**30, 1e300])
-def test_less_noise_than_was_reserved_is_refused(group, sigma):
+@pytest.mark.parametrize("sensitivity", [0, 2**27, 2**30])
+def test_less_noise_than_was_reserved_is_refused(group, sensitivity):
     group.open(PRIVATE)
-    with pytest.raises(Refusal, match="noise level is out of range|more than is left"):
-        group.sum(Count(), sigma=sigma)
-    assert group.members[0].ledger.standing.spent == 0
+    spent = group.members[0].ledger.standing.spent
+    with pytest.raises(Refusal, match="sensitivity is out of range|more than is left"):
+        group.sum(Count(), sensitivity=sensitivity)
+    assert group.members[0].ledger.standing.spent == spent
+
+
+def test_a_view_cannot_pay_for_another_sensitivity_than_was_prepared(group):
+    group.open(PRIVATE)
+    view = group.show(Count(), sensitivity=4 * SMALL)
+    for changed in (
+        replace(view, sensitivity=SMALL),
+        replace(view, sigma=1.0),
+        replace(view, version=1),
+    ):
+        with pytest.raises(Refusal, match="another round"):
+            group.members[0].gate.answer(pack(changed))
+
+
+def test_a_prepared_answers_noise_serves_one_view_only(group):
+    group.open(PRIVATE)
+    gate, view = group.members[0].gate, group.show(Count(), sensitivity=SMALL)
+    gate.answer(pack(view))
+    with pytest.raises(Refusal, match="before its query"):
+        gate.answer(pack(replace(view, round=view.round + 1)))
+
+
+def test_a_job_of_the_version_before_is_refused(group):
+    with pytest.raises(Refusal, match="before an upgrade"):
+        group.open(PRIVATE, version=1)
+
+
+def test_one_job_cannot_take_more_than_the_owner_allows_it(make_group):
+    group = make_group(3)
+    for spec in replace(PRIVATE, epsilon=3.1), replace(PRIVATE, delta=1e-3):
+        with pytest.raises(Refusal, match="maxJobEpsilon"):
+            group.open(spec)
+    make_group(3, Policy(max_job_epsilon=5)).open(replace(PRIVATE, epsilon=5))
 
 
 def test_a_job_cannot_reserve_more_than_its_stated_epsilon(group):
@@ -235,7 +280,7 @@ def test_a_job_cannot_reserve_more_than_its_stated_epsilon(group):
 def test_a_private_job_cannot_ask_a_query_without_a_bound(group):
     group.open(PRIVATE)
     with pytest.raises(Refusal, match="only in an exact job"):
-        group.sum(exact_only(), sigma=SIGMA)
+        group.sum(exact_only(), sensitivity=SMALL)
 
 
 def test_a_private_job_cannot_pass_as_exact(group):
@@ -252,28 +297,15 @@ def test_queries_outside_the_closed_set_are_refused(group):
         pack({"kind": "eval"}),
         pack({"kind": "count", "extra": 1}),
         b"\x80\x04.",
-        pack(Batch(())),
+        pack(Histograms(())),
     ):
         with pytest.raises(Refusal, match="the query"):
             group.members[0].gate.prepare(data)
 
 
-def test_a_share_too_small_for_the_discrete_gaussian_is_refused(group, monkeypatch):
-    # No budget pays for so little noise, so the ledger is taken out of the way.
-    monkeypatch.setattr(group.members[0].ledger, "charge", lambda *_: None)
-    group.open(PRIVATE)
-    with pytest.raises(Refusal, match="noise level is out of range"):
-        group.members[0].gate.answer(pack(group.show(Count(), sigma=3.0)))
-
-
-def test_dp_sgd_cannot_be_slipped_into_a_job_per_person(make_group):
-    group = make_group(3, Policy(person_column="id", max_rows_per_person=2))
-    with pytest.raises(Refusal, match="DP-SGD protects rows"):
-        group.open(replace(PRIVATE, rows_per_person=2), cost=Cost(0.01, Sgd(0.01, 5.0, 10)))
-
-
 @pytest.mark.parametrize("bound", [0.0, -1.0, float("inf"), float("nan")])
-def test_a_querys_bounds_must_be_positive_and_finite(group, bound):
+def test_a_querys_bounds_must_be_positive_and_finite(group, bound, monkeypatch):
     group.open(EXACT)
+    monkeypatch.setattr(Count, "blocks", lambda _: (Block((1, 1, 1), bound),))
     with pytest.raises(Refusal, match="positive and finite"):
-        group.members[0].gate.prepare(pack(replace(exact_only(), bound=bound)))
+        group.members[0].gate.prepare(pack(Count()))

@@ -11,8 +11,7 @@ from fedxai_security.policy import Policy
         ({"epsilon": float("nan")}, "epsilon must be between"),
         ({"delta": 0.5}, "delta must be between"),
         ({"max_colluders": -1}, "cannot be negative"),
-        ({"max_rows_per_person": 5}, "needs personColumn"),
-        ({"person_column": "id"}, "needs maxRowsPerPerson"),
+        ({"max_job_epsilon": float("nan")}, "maxJobEpsilon must be from"),
     ],
 )
 def test_a_policy_that_would_protect_less_than_it_seems_to_is_refused(settings, message):

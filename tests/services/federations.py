@@ -14,13 +14,17 @@ from fedxai_services.simulation.local import LocalFederation
 from fedxai_services.simulation.sites import write_site
 
 
+def site_of(folder, name, rows):
+    """Writes NAME.csv and its catalogue, and returns the client's `data` settings."""
+    return write_site(folder, name, {"a": rows.x[:, 0], "b": rows.x[:, 1], "y": rows.y})
+
+
 def federation_of(folder, parts, policy=None, **aggregator):
     """Clients c0, c1, ... with the columns a, b and y. Nothing is started yet."""
     clients = {}
     for number, rows in enumerate(parts):
-        columns = {"a": rows.x[:, 0], "b": rows.x[:, 1], "y": rows.y}
         clients[f"c{number}"] = {
-            "data": write_site(folder, f"c{number}", columns),
+            "data": site_of(folder, f"c{number}", rows),
             "policy": {"allowExact": True} if policy is None else policy,
         }
     return LocalFederation(folder, clients, aggregator)

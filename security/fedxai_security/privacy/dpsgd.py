@@ -29,7 +29,7 @@ from torch import Tensor, nn
 
 from fedxai_core import limits
 from fedxai_core.codec import Bools, Floats, Ints
-from fedxai_core.queries.replica import Replica, loss
+from fedxai_core.queries.replica import Replica
 from fedxai_core.queries.sgd import GRADIENT_NORM
 from fedxai_core.queries.train import Train
 from fedxai_core.schema import Rows
@@ -135,7 +135,7 @@ def _clip(
             inputs.append(before.detach())
             outputs.append(values)
     # Asking for the gradient of x too makes the first layer's hook fire.
-    _, *backprops = torch.autograd.grad(loss(values, y), [x, *outputs])
+    _, *backprops = torch.autograd.grad(replica.loss(values, y), [x, *outputs])
     factor = ghost.get_clipping_coef()[:, None]
     # Any other row must add zero, not zero times infinity.
     kept = torch.cat([*inputs, *backprops], dim=1).abs_().amax(1, keepdim=True) < _LARGEST_VALUE

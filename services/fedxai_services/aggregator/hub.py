@@ -1,7 +1,6 @@
 """The clients that are connected now, and the receipts that they bring."""
 
 import asyncio
-import sqlite3
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -187,7 +186,7 @@ class Hub:
         self._note(session.name, receipts[-1])
         try:
             self._store.add_receipts(session.name, receipts)
-        except (StorageError, sqlite3.Error) as error:
+        except StorageError as error:
             log.error(f"cannot store receipts, and will ask for them again: {error}")
         else:
             session.receipts = receipts[-1].link.sequence

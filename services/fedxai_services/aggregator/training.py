@@ -1,7 +1,6 @@
 """Drives one job's learner: from the journal as far as that goes, and from the clients after."""
 
 import asyncio
-import sqlite3
 import time
 from collections.abc import Callable
 from functools import partial
@@ -16,12 +15,11 @@ from fedxai_core.learning import job as learners
 from fedxai_core.learning.base import Ask, Learner, Sums
 from fedxai_core.model.file import Model, Privacy
 from fedxai_core.queries.base import SgdQuery
-from fedxai_core.spec import JobSpec
 from fedxai_security.audit.log import Released
-from fedxai_security.identity.roster import IdentityError, Roster
+from fedxai_security.identity.roster import IdentityError
 from fedxai_security.secure_sum.fixed_point import Layout
 from fedxai_security.secure_sum.views import VERSION, Terms, View
-from fedxai_services.aggregator.admission import Quorum, admit
+from fedxai_services.aggregator.admission import admit
 from fedxai_services.aggregator.attendance import Attendance
 from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.hub import Hub
@@ -29,7 +27,8 @@ from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.rounds import Rounds
 from fedxai_services.logs import log
 from fedxai_services.storage.errors import StorageError
-from fedxai_services.storage.store import Job, Journalled, Store
+from fedxai_services.storage.jobs import Job
+from fedxai_services.storage.store import Journalled, Store
 
 _DISK_PAUSE = 1.0
 
@@ -41,7 +40,7 @@ async def persist(write: Callable[[], object], show: Callable[[str], None]) -> N
         try:
             write()
             return
-        except (StorageError, sqlite3.OperationalError, IdentityError) as error:
+        except (StorageError, IdentityError) as error:
             show(f"cannot write the aggregator's state: {error}")
             log.error(f"cannot write the state, and will try again: {error}")
             await asyncio.sleep(_DISK_PAUSE)
@@ -162,7 +161,3 @@ class Training:
         return "it was not connected when the job started" + (
             ", or refused" if spec.min_clients else ""
         )
-
-
-def colluders_for(spec: JobSpec, roster: Roster) -> int:
-    return Quorum.of(spec, roster).colluders

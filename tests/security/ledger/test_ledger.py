@@ -5,19 +5,22 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from fedxai_core.codec import pack
 from fedxai_core.errors import FedxaiError
 from fedxai_core.queries.count import Count
+from fedxai_core.schema import Rows
+from fedxai_security.audit.testbed import slots_of
 from fedxai_security.ledger.anchor import FileAnchor
 from fedxai_security.ledger.entries import Charge
-from fedxai_security.ledger.ledger import FILE, Ledger, read_ledger
+from fedxai_security.ledger.ledger import FILE, Ledger, NeedsOwner, read_ledger
 from fedxai_security.policy import Policy, Refusal
 from fedxai_security.privacy import noise
 from fedxai_security.privacy.accounting import Cost, Sgd
-from tests.security.harness import EXACT, PRIVATE
+from tests.security.harness import EXACT, PRIVATE, SCHEMA, some_rows
 
 
 @pytest.fixture
@@ -26,8 +29,9 @@ def group(make_group):
 
 
 def spend(group, part):
-    """One round that costs this part of the open job."""
-    return group.sum(Count(), sigma=noise.sigma_for(group.terms.cost.rho * part * (1 - 1e-9), 1))
+    """One round that costs this part of the open job. The floors come out of it."""
+    rho = group.terms.cost.rho * part - 3 * group.terms.floor
+    return group.sum(Count(), sensitivity=group.sensitivity(rho))
 
 
 def copy_of(member, to):
@@ -44,7 +48,7 @@ def restore(member, backup):
 
 
 def twin_of(member, folder):
-    anchor = FileAnchor(member.group.folder / "anchors" / member.name)
+    anchor = FileAnchor(member.bed.folder / "anchors" / member.name)
     return Ledger(folder, anchor, member.policy, lambda: member.credentials)
 
 
@@ -60,14 +64,14 @@ def test_the_default_budget_holds_eight_default_jobs(group):
         group.open(PRIVATE)
 
 
-def test_a_dry_run_and_an_unused_reservation_cost_nothing(group):
+def test_a_dry_run_costs_nothing_and_an_unused_reservation_only_its_floor(group):
     member = group.members[0]
     head = member.ledger.head
     member.gate.check(group.offer(PRIVATE))
     assert member.ledger.head == head
     for _ in range(20):
         group.open(PRIVATE)
-    assert member.ledger.standing.jobs_left == 8
+    assert member.ledger.standing.spent == pytest.approx(20 * 4 * group.terms.floor)
 
 
 def test_retries_and_faked_drop_outs_are_charged_up_to_the_reservation(group):
@@ -134,6 +138,77 @@ def test_a_deleted_ledger_stops_the_client_until_its_owner_starts_anew(group):
     assert member.ledger.standing.jobs_left == 8
 
 
+def test_a_new_ledger_remembers_what_the_lost_ones_spent(group):
+    member = group.members[0]
+    for lost in (1, 2):
+        group.open(PRIVATE)
+        spend(group, 1)
+        total = member.ledger.standing.total_epsilon
+        member.ledger.close()
+        shutil.rmtree(member.folder)
+        member.start(anew=True)
+        standing = member.ledger.standing
+        assert (standing.epsilon, standing.lost_ledgers) == (0, lost)
+        assert standing.total_epsilon == pytest.approx(total, rel=0.01)
+    assert total > 5
+
+
+@pytest.mark.parametrize("used", [False, True])
+def test_a_ledger_without_its_anchor_waits_for_its_owner(group, tmp_path, used):
+    member = group.members[0]
+    with pytest.raises(FedxaiError, match="no loss to accept"):
+        member.restart(without_anchor=True)
+    member.start()
+    if used:
+        group.open(PRIVATE)
+    (group.folder / "anchors" / member.name).unlink()
+    with pytest.raises(NeedsOwner, match="accept-lost-anchor"):
+        member.restart()
+    member.start(without_anchor=True)
+    member.restart()
+    last = read_ledger(member.folder)[-1].link.record
+    assert (last.kind, last.standing.changes, last.standing.spent > 0) == ("anchor", 1, used)
+
+
+def test_a_first_start_that_never_reached_its_anchor_goes_on(group, tmp_path, monkeypatch):
+    member, anchor = group.members[0], FileAnchor(tmp_path / "anchor")
+    arguments = tmp_path / "state", anchor, Policy(), lambda: member.credentials
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(anchor, "write", lambda _: 1 / 0)
+        Ledger(*arguments)
+    Ledger(*arguments).close()
+    (tmp_path / "anchor").unlink()
+    with pytest.raises(NeedsOwner):
+        Ledger(*arguments)
+
+
+def test_the_delta_that_is_set_aside_runs_out(group):
+    ledger = group.members[0].ledger
+    ledger.reserve("job", b"terms", Cost(0.1))
+    charge = Charge("open", b"", Cost(1e-6), floor=1e-6, delta=ledger.standing.budget.delta / 20)
+    with pytest.raises(Refusal, match="more than is left"):
+        ledger.charge(b"terms", charge, charge.delta / 2)
+    for _ in range(2):
+        ledger.charge(b"terms", charge, 1.0)
+    with pytest.raises(Refusal, match="delta that it set aside"):
+        ledger.charge(b"terms", charge, 1.0)
+    with pytest.raises(Refusal, match="delta that it set aside"):
+        group.members[0].gate.check(group.offer(PRIVATE))
+
+
+def test_each_change_of_policy_or_catalogue_is_on_the_record(group):
+    member = group.members[0]
+    member.restart()
+    assert member.ledger.standing.changes == 0
+    member.policy = replace(member.policy, max_job_epsilon=9)
+    member.restart()
+    member.slots = slots_of(SCHEMA, some_rows(10), slots=500)
+    member.restart()
+    *_, policy, catalogue = (entry.link.record for entry in read_ledger(member.folder))
+    assert (policy.policy.max_job_epsilon, policy.standing.changes) == (9, 1)
+    assert (catalogue.catalogue, catalogue.standing.changes) == (member.digest, 2)
+
+
 @pytest.mark.parametrize("mid_job", [False, True])
 def test_an_old_backup_is_charged_the_difference(group, tmp_path, mid_job):
     member = group.members[0]
@@ -181,9 +256,9 @@ def test_a_live_copy_knows_of_the_others_charges_before_it_agrees_to_anything(gr
         copy_of(member, tmp_path / name)
         twins.append(twin_of(member, tmp_path / name))
     charge = Charge("count", b"", Cost(0.9))
-    member.ledger.charge(b"terms", charge)
+    member.ledger.charge(b"terms", charge, 1.0)
     with closing(twins[0]), pytest.raises(Refusal, match="more than is left"):
-        twins[0].charge(b"terms", charge)
+        twins[0].charge(b"terms", charge, 1.0)
     with closing(twins[1]), pytest.raises(Refusal, match="does not fit"):
         twins[1].reserve("other", b"other", Cost(1.0))
 
@@ -231,13 +306,9 @@ def test_a_new_policy_cannot_lower_what_was_spent(group):
     member.restart()
     assert member.ledger.standing.epsilon == before.epsilon
     assert member.ledger.standing.jobs_left > before.jobs_left
-    for policy, message in [
-        (Policy(delta=1e-3), "delta must stay"),
-        (Policy(person_column="id", max_rows_per_person=2), "charged per row"),
-    ]:
-        member.policy = policy
-        with pytest.raises(FedxaiError, match=message):
-            member.restart()
+    member.policy = Policy(delta=1e-3)
+    with pytest.raises(FedxaiError, match="delta must stay"):
+        member.restart()
 
 
 def test_a_budget_lowered_during_a_job_holds_at_once(group):
@@ -256,12 +327,12 @@ def test_of_two_copies_that_charge_at_once_only_one_may_answer(group, tmp_path, 
     twin, write = twin_of(member, tmp_path / "copy"), member.anchor.write
 
     def overtaken(entry):
-        twin.charge(b"terms", Charge("count", b"", Cost(0.5)))
+        twin.charge(b"terms", Charge("count", b"", Cost(0.5)), 1.0)
         write(entry)
 
     monkeypatch.setattr(member.anchor, "write", overtaken)
     with pytest.raises(FedxaiError, match="another copy of this ledger is in use"):
-        member.ledger.charge(b"terms", Charge("count", b"", Cost(0.6)))
+        member.ledger.charge(b"terms", Charge("count", b"", Cost(0.6)), 1.0)
     with pytest.raises(FedxaiError, match="two copies of this ledger"):
         member.ledger.release()
     twin.release()
@@ -275,15 +346,38 @@ def test_a_charge_must_be_of_the_open_job_and_within_its_steps(group):
     ledger.reserve("job", b"terms", Cost(0.1, Sgd(0.01, 5.0, 10)))
     for terms, cost in [(b"other", Cost(0.01)), (b"terms", Cost(sgd=Sgd(0.01, 5.0, 11)))]:
         with pytest.raises(Refusal, match="more than is left"):
-            ledger.charge(terms, Charge("query", b"", cost))
+            ledger.charge(terms, Charge("query", b"", cost), 1.0)
 
 
-def test_the_person_column_is_fixed_by_the_first_charge(make_group):
-    member = make_group(3, Policy(person_column="typo", max_rows_per_person=2)).members[0]
-    member.policy = replace(member.policy, person_column="visit")
-    member.restart()
-    member.ledger.reserve("job", b"terms", Cost(0.1))
-    member.ledger.charge(b"terms", Charge("count", b"", Cost(0.1)))
-    member.policy = replace(member.policy, person_column="patient")
-    with pytest.raises(FedxaiError, match="personColumn must stay 'visit'"):
+def by_person(member, column):
+    rows = some_rows(10)
+    member.slots = slots_of(SCHEMA, Rows(rows.x, rows.y, persons=np.arange(10, dtype=np.uint64)))
+    member.person_column = column
+
+
+def test_the_person_column_is_fixed_by_the_first_charge(group):
+    member = group.members[0]
+    for column in ("typo", "visit"):
+        by_person(member, column)
         member.restart()
+    group.open(PRIVATE)
+    by_person(member, "patient")
+    with pytest.raises(NeedsOwner, match="charged per 'visit'"):
+        member.restart()
+
+
+def test_a_ledger_moves_to_persons_and_keeps_its_earlier_charges_apart(group):
+    member = group.members[0]
+    group.open(PRIVATE)
+    spend(group, 1)
+    before = member.ledger.standing
+    by_person(member, "patient")
+    with pytest.raises(NeedsOwner, match="charged per row.*change-unit"):
+        member.restart()
+    with closing(twin_of(member, member.folder)) as ledger:
+        ledger.change_unit()
+    member.start()
+    after = member.ledger.standing
+    assert (after.unit, after.epsilon, after.total_unit) == ("person", 0, "mixed")
+    assert (after.epsilon_before_change, after.jobs_left) == (before.epsilon, before.jobs_left)
+    assert "epsilon 0 of 10 per person; before the unit changed, 4.6" in str(after)

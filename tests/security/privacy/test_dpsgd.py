@@ -17,7 +17,7 @@ from fedxai_core.queries.sgd import GRADIENT_NORM
 from fedxai_core.queries.train import Train
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec, NetworkOptions
-from fedxai_security.audit.rehearsal import rehearse
+from fedxai_security.audit.rehearsal import in_slots, rehearse
 from fedxai_security.privacy import neural
 from fedxai_security.privacy.accounting import Cost, Filter, Sgd, cost_of
 
@@ -42,6 +42,10 @@ def table(count, seed=1):
     return Rows(values[:, :3], values[:, 3])
 
 
+def train(query, rows, sgd):
+    return neural.train(query, in_slots(rows), max(1, len(rows)), sgd, 1e-12)
+
+
 @pytest.fixture
 def silent(monkeypatch):
     monkeypatch.setattr(ghost.SecretRandom, "normal", lambda _, count: torch.zeros(count))
@@ -57,13 +61,13 @@ def clipped_sums(query, rows, sgd=EVERY_ROW):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ghost._Optimizer, "add_noise", record)
-        neural.train(query, rows, sgd)
+        train(query, rows, sgd)
     return np.array(sums)
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
 def test_steps_equal_those_of_opacus_with_whole_per_row_gradients(silent, monkeypatch):
-    from fedxai_core.queries.replica import Replica, loss
+    from fedxai_core.queries.replica import Replica
 
     monkeypatch.setattr(ghost, "_CHUNK_ROWS", 50)
     query = query_for(steps=3, learning_rate=0.02, weight_decay=0.1, proximal=2.0)
@@ -75,17 +79,17 @@ def test_steps_equal_those_of_opacus_with_whole_per_row_gradients(silent, monkey
     )
     for _ in range(3):
         x, y = replica.tensors(rows)
-        loss(module(x), y).backward()
+        replica.loss(module(x), y).backward()
         optimizer.step()
         optimizer.zero_grad()
     assert np.abs(replica.update()).max() > 0.01
-    np.testing.assert_allclose(neural.train(query, rows, EVERY_ROW)[0], replica.update(), atol=1e-6)
+    np.testing.assert_allclose(train(query, rows, EVERY_ROW)[0], replica.update(), atol=1e-6)
 
 
 @pytest.mark.parametrize("count", [0, 5])
 def test_steps_without_rows_carry_the_full_noise(count):
     query = query_for((100, 100), steps=4, learning_rate=0.5)
-    update = neural.train(query, table(count), Sgd(1e-12, 3.0, 4))[0].ravel()
+    update = train(query, table(count), Sgd(1e-12, 3.0, 4))[0].ravel()
     deviation = 0.5 * 3.0 * GRADIENT_NORM * math.sqrt(4) / 10
     assert update.std() == pytest.approx(deviation, rel=0.05)
     assert stats.kstest(update / deviation, "norm").pvalue > 1e-7
@@ -95,7 +99,7 @@ def test_no_seed_repeats_the_noise_or_the_batches():
     def run():
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(0)
-        noise = neural.train(query_for(), table(0), EVERY_ROW)[0]
+        noise = train(query_for(), table(0), EVERY_ROW)[0]
         return noise, clipped_sums(query_for(), table(100), Sgd(0.5, 1.0, 1))
 
     for first, second in zip(run(), run(), strict=True):
@@ -117,8 +121,31 @@ def test_rate_and_step_count_do_not_follow_the_row_count(count):
 def test_the_normaliser_does_not_follow_the_row_count(silent, count):
     rows = Rows(np.zeros((count, 3)), np.full(count, -10.0))
     query = query_for((), np.zeros(4), steps=3, learning_rate=0.01)
-    bias = neural.train(query, rows, EVERY_ROW)[0].ravel()[-1]
+    bias = train(query, rows, EVERY_ROW)[0].ravel()[-1]
     assert bias == pytest.approx(-0.01 * 3 * count / 10, rel=1e-5)
+
+
+def test_a_person_gives_one_row_to_each_step_and_another_in_the_next_round():
+    x, persons = np.zeros((30, 3)), np.arange(30, dtype=np.uint64) % 10
+    rows = Rows(x, np.repeat([-10.0, -10.0, 10.0], 10), persons=persons)
+    queries = [query_for((), np.zeros(4), learning_rate=0.0, seed=seed) for seed in range(3)]
+    assert sum(clipped_sums(query, rows)[0, -1] for query in queries) == pytest.approx(10, abs=1e-3)
+    alike = Rows(x, np.full(30, -10.0), persons=persons)
+    assert clipped_sums(queries[0], alike)[0, -1] == pytest.approx(10, abs=1e-3)
+
+
+def test_every_batch_has_one_size_whatever_was_drawn(monkeypatch):
+    sizes, clip = [], ghost._clip
+    monkeypatch.setattr(ghost, "_clip", lambda *a: (sizes.append(len(a[2])), clip(*a)))
+    for count in (0, 1, 900):
+        neural.train(query_for(steps=5), in_slots(table(count)), 1000, Sgd(0.1, 1.0, 5), 1e-12)
+    assert sizes == [ghost.batch_size(1000, 0.1, 1e-12 / 5)] * 15
+
+
+@pytest.mark.parametrize(("slots", "rate"), [(100, 0.01), (5000, 0.05), (10**7, 1e-4), (900, 0.9)])
+def test_a_batch_overflows_less_often_than_is_paid_for(slots, rate):
+    size = ghost.batch_size(slots, rate, 1e-13)
+    assert size == slots or stats.binom.sf(size - 1, slots, rate) <= 1e-13
 
 
 MAGNITUDES = st.sampled_from([0.0, 1e-300, 1e-160, 1e-20, 1.0, 1e3, 1e20, 1e154, 1e300])
@@ -176,7 +203,7 @@ def test_a_row_whose_gradient_overflows_adds_nothing():
 @pytest.mark.parametrize("count", [0, 20])
 def test_a_network_for_other_columns_fails_whatever_the_rows(count):
     with pytest.raises(FedxaiError, match="expected inputs"):
-        neural.train(query_for(), Rows(np.ones((count, 2)), np.ones(count)), Sgd(1e-9, 1.0, 1))
+        train(query_for(), Rows(np.ones((count, 2)), np.ones(count)), Sgd(1e-9, 1.0, 1))
 
 
 @pytest.mark.filterwarnings("ignore:Optimal order")
@@ -201,7 +228,7 @@ def test_the_charge_agrees_with_the_accountant_of_opacus(epsilon, rate):
 
     # The job's sums together are one Gaussian mechanism on all rows.
     accountant.step(noise_multiplier=1 / math.sqrt(2 * cost.rho), sample_rate=1.0)
-    assert 0.99 * epsilon < accountant.get_epsilon(spec.delta, alphas=orders) <= epsilon
+    assert 0.99 * epsilon < accountant.get_epsilon(0.9 * spec.delta, alphas=orders) <= epsilon
 
 
 def test_a_private_job_learns_what_no_linear_model_can():
@@ -217,8 +244,8 @@ def test_a_private_job_learns_what_no_linear_model_can():
 def test_without_torch_the_gate_still_loads_and_names_the_install_command():
     code = (
         "import sys; sys.modules['torch'] = None\n"
-        "from fedxai_security import dpsgd, gate\n"
-        "dpsgd.require_torch()"
+        "from fedxai_security import gate\n"
+        "gate.neural.require_torch()"
     )
     error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert 'FedxaiError: fedavg needs torch and Opacus: run pip install ".[neural]"' in error

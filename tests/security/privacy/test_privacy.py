@@ -19,17 +19,15 @@ from fedxai_core.errors import FedxaiError
 from fedxai_core.queries.columns import Axis, Histograms
 from fedxai_core.queries.count import Count
 from fedxai_core.schema import Rows
+from fedxai_security.audit.testbed import slots_of
 from fedxai_security.ledger.ledger import read_ledger
-from fedxai_security.policy import Policy, Refusal
+from fedxai_security.policy import Refusal
 from fedxai_security.privacy import noise
 from fedxai_security.privacy.accounting import Cost, rho_of
-from fedxai_security.privacy.job_rows import select_rows
-from tests.security.harness import EXACT, PRIVATE, some_rows
+from tests.security.harness import EXACT, PRIVATE, SCHEMA, some_rows
 
-SECRET = bytes(32)
 # Nearly all of its 4,000 bins are empty, so that what they hold is noise.
 EMPTY_BINS = Histograms((Axis(0, 1e6, 1.0, 10.0, 1000), Axis(1, 1e6, 1.0, 10.0, 1000)))
-PERSONS = Policy(person_column="id", max_rows_per_person=3)
 
 
 def noise_in(sums):
@@ -40,11 +38,13 @@ def noise_in(sums):
 def test_a_masked_sum_has_the_variance_claimed(make_group, clients, colluders):
     group = make_group(clients)
     group.open(replace(PRIVATE, colluders=colluders))
-    sums = group.sum(EMPTY_BINS, sigma=noise.sigma_for(0.1, 1))
+    sums = group.sum(EMPTY_BINS, sensitivity=group.sensitivity(0.1))
     # A row adds 1 to each of two histograms, and the honest clients' shares alone must do.
     variance = 2 / (2 * 0.1) * clients / (clients - colluders)
     assert sums.noise[0] ** 2 == pytest.approx(variance, rel=1e-3)
     assert noise_in(sums).var() == pytest.approx(variance, rel=0.14)
+    controls = np.frombuffer(group.controls, np.int64) / noise.SCALE / math.sqrt(clients)
+    assert len(controls) == 24 and 0.2 < controls.std() < 2.2
     assert abs(noise_in(sums).mean()) < 6 * math.sqrt(variance / 4000)
 
 
@@ -54,7 +54,7 @@ def test_seeding_does_not_repeat_the_noise(group):
     for _ in range(3):
         random.seed(0)
         np.random.seed(0)
-        counts.add(group.sum(Count(), sigma=2.0**35).values[0].item())
+        counts.add(group.sum(Count(), sensitivity=2**22).values[0].item())
     assert len(counts) == 3
 
 
@@ -65,18 +65,23 @@ def test_dp_accounting_agrees_with_a_jobs_epsilon(make_group):
     at_ledgers_order = dp_accounting.rdp.RdpAccountant(orders=[4])
     for entry in read_ledger(group.members[0].folder):
         if charge := entry.link.record.charge:
-            event = dp_accounting.GaussianDpEvent(charge.sigma / noise.SENSITIVITY)
-            accountant.compose(event)
-            at_ledgers_order.compose(event)
-    assert 2.9 < accountant.get_epsilon(1e-6) <= 3.0001
+            # The release time is a Gaussian mechanism too.
+            multipliers = [1 / math.sqrt(2 * charge.floor)]
+            if charge.sensitivity:
+                multipliers.append(noise.SCALE * math.sqrt(2) / charge.sensitivity)
+            for event in map(dp_accounting.GaussianDpEvent, multipliers):
+                accountant.compose(event)
+                at_ledgers_order.compose(event)
+    assert 0 < group.members[0].ledger.standing.delta_spent < 1e-7
+    assert 2.9 < accountant.get_epsilon(9e-7) <= 3.0001
     lifetime = group.members[0].ledger.standing.epsilon
-    assert at_ledgers_order.get_epsilon(1e-6) == pytest.approx(lifetime)
+    assert at_ledgers_order.get_epsilon(9e-7) == pytest.approx(lifetime)
 
 
 @given(st.floats(0.05, 50), st.sampled_from([1e-5, 1e-6, 1e-9]))
 def test_opendp_agrees_on_the_epsilon_of_a_rho(epsilon, delta):
     noise.sampler()
-    rho = rho_of(epsilon, delta)
+    rho, delta = rho_of(epsilon, delta), 0.9 * delta
     space = atom_domain(T=float, nan=False), absolute_distance(T=float)
     gaussian = opendp.measurements.make_gaussian(*space, scale=1 / math.sqrt(2 * rho))
     theirs = opendp.combinators.make_zCDP_to_approxDP(gaussian).map(1.0).epsilon(delta)
@@ -88,7 +93,8 @@ def test_a_job_finishes_inside_its_epsilon_when_every_round_is_first_abandoned(m
     group = make_group([some_rows(1500, seed) for seed in range(4)])
 
     def answer(ask):
-        group.sum(ask.query, sigma=group.schedule.attempt(ask))
+        group.schedule.shown(sensitivity := group.schedule.attempt(ask, 4), 4)
+        group.sum(ask.query, sensitivity=sensitivity)
         return group.answer(ask, group.members[1:])
 
     model = group.train(PRIVATE, answer)
@@ -115,7 +121,7 @@ def test_an_exact_fault_points_at_no_client_and_tells_its_owner(group):
 def test_rows_are_pinned_for_the_job(group):
     terms = group.open(EXACT)
     member = group.members[0]
-    member.rows = some_rows(7)
+    member.slots = slots_of(SCHEMA, some_rows(7), slots=100)
     member.gate.open(terms)
     assert group.sum(Count()).values[0].item() == 600
     member.restart()
@@ -128,45 +134,21 @@ def test_rows_are_pinned_for_the_job(group):
 def test_new_data_is_no_reason_to_refuse_a_private_job(group):
     terms = group.open(PRIVATE)
     member = group.members[0]
-    member.rows = some_rows(7)
+    member.slots = slots_of(SCHEMA, some_rows(7), slots=100)
     member.restart()
     member.gate.open(terms)
-    assert group.sum(Count(), sigma=2.0**32).values[0].item() == pytest.approx(507, abs=30)
+    assert group.sum(Count(), sensitivity=2**25).values[0].item() == pytest.approx(507, abs=30)
 
 
-def test_a_job_with_a_weaker_unit_is_refused(make_group):
-    with pytest.raises(Refusal, match="protects persons"):
-        make_group(3, PERSONS).open(PRIVATE)
-    with pytest.raises(Refusal, match="cannot tell persons apart"):
-        make_group(3).open(replace(PRIVATE, rows_per_person=3))
-
-
-@pytest.mark.parametrize(("per_job", "used"), [(2, 2), (5, 3)])
-def test_a_person_is_capped_and_charged_as_a_whole(make_group, per_job, used):
-    group = make_group([some_rows(5000, seed) for seed in range(3)], PERSONS)
-    for member in group.members:
-        member.persons = np.arange(5000, dtype=np.uint64) % 500
+@pytest.mark.parametrize("per_job", [None, 2])
+def test_a_person_counts_once_and_costs_what_a_row_does(make_group, per_job):
+    rows, persons = some_rows(5000), np.arange(5000, dtype=np.uint64) % 500
+    group = make_group([Rows(rows.x, rows.y, persons=persons)] * 3)
     group.open(replace(PRIVATE, rows_per_person=per_job))
-    sums = group.sum(Count(), sigma=noise.sigma_for(0.1, per_job))
-    assert sums.values[0].item() == pytest.approx(1500 * used, abs=7 * sums.noise[0])
-    assert sums.noise[0] == pytest.approx(per_job * math.sqrt(1.5 / 0.2), rel=1e-3)
-    assert group.members[0].ledger.account.rho == pytest.approx(0.1)
-
-
-def held_out(rows, persons=None, secret=SECRET):
-    snapshot = select_rows(rows[np.arange(len(rows))], persons, None, 0.1, secret)
-    everything = snapshot.everything
-    assert sorted(everything.y) == sorted(rows.y)
-    assert list(snapshot.training.y) == list(everything.y[~everything.holdout])
-    return set(everything.y[everything.holdout])
-
-
-def test_a_rows_side_depends_on_that_row_and_the_secret_alone():
-    rows = some_rows(40_000)
-    held = held_out(rows)
-    assert len(held) == pytest.approx(4000, abs=250)
-    assert held_out(rows[::-1][1:]) == held - {rows.y[-1]}
-    assert len(held & held_out(rows, secret=b"1" * 32)) < 600
+    sums = group.sum(Count(), sensitivity=group.sensitivity(0.1))
+    assert sums.values[0].item() == pytest.approx(1500, abs=7 * sums.noise[0])
+    assert sums.noise[0] == pytest.approx(math.sqrt(1.5 / 0.2), rel=1e-3)
+    assert group.members[0].ledger.account.rho == pytest.approx(0.1 + 2 * group.terms.floor)
 
 
 def test_each_client_has_a_holdout_of_its_own_that_outlasts_a_restart(make_group):
@@ -175,18 +157,13 @@ def test_each_client_has_a_holdout_of_its_own_that_outlasts_a_restart(make_group
     first, second, _ = group.members
 
     def training(member):
-        return set(member.gate._job.snapshot.training.y)
+        table = member.gate._job.rows
+        return set(table.rows.y[table.training])
 
     before = training(first)
     first.restart()
     first.gate.open(terms)
     assert training(first) == before != training(second)
-
-
-def test_a_persons_rows_fall_on_one_side():
-    rows, persons = some_rows(3000), np.arange(3000, dtype=np.uint64) % 300
-    held = np.isin(rows.y, list(held_out(rows, persons)))
-    assert 0 < held.sum() == np.isin(persons, persons[held]).sum()
 
 
 def test_training_queries_do_not_see_the_holdout(make_group):
@@ -197,5 +174,5 @@ def test_training_queries_do_not_see_the_holdout(make_group):
 
 def test_a_view_cannot_claim_noise_that_is_not_added(group):
     group.open(EXACT)
-    with pytest.raises(Refusal, match="noise that this query does not take"):
-        group.members[0].gate.answer(pack(group.show(Count(), sigma=2.0**34)))
+    with pytest.raises(Refusal, match="takes no noise"):
+        group.members[0].gate.answer(pack(group.show(Count(), sensitivity=2**22)))

@@ -27,7 +27,7 @@ class Narrow(SgdQuery, frozen=True):
 
 
 def summed(layout, answers):
-    return layout.decode(np.sum(answers, axis=0, dtype=layout.dtype), 1).values[0].ravel()
+    return layout.decode(np.sum(answers, axis=0, dtype=layout.dtype)).values[0].ravel()
 
 
 @pytest.mark.parametrize("bound", [1e-12, 1.0, 8.0, 1e6, 1e12])

@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 
 from fedxai_security.secure_sum.masks import Party, mask, pairing
 
-A, B, C = Party("a", b"A" * 32), Party("b", b"B" * 32), Party("c", b"C" * 32)
+A, B, C = (Party(name, name.upper().encode() * 32, name.encode() * 1184) for name in "abc")
 SECRET, VIEW = bytes(range(32)), bytes(range(32, 64))
+KEM = bytes(range(64, 96)), bytes(range(64)) * 17  # its secret, and its ciphertext
 
 
-def pad(own=A, peer=B, secret=SECRET, view=VIEW, size=4):
+def pad(own=A, peer=B, secret=SECRET, view=VIEW, size=4, kem=KEM):
     words = np.zeros(size, np.uint64)
-    mask(words, [pairing(own, peer, secret)], view)
+    mask(words, [pairing(own, peer, secret, *kem)], view)
     return words.tobytes()
 
 
@@ -24,8 +25,9 @@ def flipped(data, bit):
 
 
 def test_the_stream_is_aes_ctr_under_hkdf_and_runs_on_across_tiles():
-    label = b"fedxai/1/mask\0a\0" + A.key + b"b\0" + B.key
-    key = hmac.digest(hmac.digest(VIEW, SECRET, "sha256"), label + b"\1", "sha256")
+    parts = b"a\0" + A.key + A.kem_key, b"b\0" + B.key + B.kem_key, KEM[1]
+    label = b"fedxai/2/mask\0" + b"".join(hashlib.sha256(part).digest() for part in parts)
+    key = hmac.digest(hmac.digest(VIEW, KEM[0] + SECRET, "sha256"), label + b"\1", "sha256")
     counters = b"".join(number.to_bytes(16) for number in range(100_000))
     assert pad(size=200_000) == Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(
         counters
@@ -35,25 +37,30 @@ def test_the_stream_is_aes_ctr_under_hkdf_and_runs_on_across_tiles():
 def test_known_answer():
     assert (
         hashlib.sha256(pad(size=1000)).hexdigest()
-        == "80e4cd70a93e5137c8542d45fe1b7e8ba3edfcce33bc1fd2693828f3882d8792"
+        == "502f983aba06a1df22156004f8aecc03430a3ee9e096ccafb5e44c537c9a854b"
     )
 
 
-def test_every_bit_of_the_secret_the_view_and_both_keys_changes_the_mask():
+def test_every_bit_of_both_secrets_the_view_and_the_keys_changes_the_mask():
     pads = {pad()}
     for bit in range(256):
         pads.add(pad(secret=flipped(SECRET, bit)))
         pads.add(pad(view=flipped(VIEW, bit)))
-        pads.add(pad(own=Party("a", flipped(A.key, bit))))
-        pads.add(pad(peer=Party("b", flipped(B.key, bit))))
-    assert len(pads) == 1 + 4 * 256
+        pads.add(pad(own=A._replace(key=flipped(A.key, bit))))
+        pads.add(pad(peer=B._replace(key=flipped(B.key, bit))))
+        pads.add(pad(peer=B._replace(kem_key=flipped(B.kem_key, 37 * bit))))
+        pads.add(pad(kem=(flipped(KEM[0], bit), KEM[1])))
+        pads.add(pad(kem=(KEM[0], flipped(KEM[1], 34 * bit))))
+    assert len(pads) == 1 + 7 * 256
 
 
 def test_a_copy_of_a_key_under_another_name_does_not_cancel_a_victims_mask():
     words = np.zeros(64, np.uint64)
-    original, copy = Party("a", A.key), Party("c", A.key)
-    victim = Party("b", b"0" * 32)
-    mask(words, [pairing(victim, original, SECRET), pairing(victim, copy, SECRET)], VIEW)
+    original, copy = A, A._replace(name="c")
+    victim = B
+    mask(
+        words, [pairing(victim, original, SECRET, *KEM), pairing(victim, copy, SECRET, *KEM)], VIEW
+    )
     assert words.all()
 
 
@@ -63,10 +70,10 @@ def test_masks_cancel_in_the_sum(dtype, size, seed):
     values = np.random.default_rng(seed).integers(0, np.iinfo(dtype).max, (3, size), dtype)
     masked = values.copy()
     for own, words in zip((A, B, C), masked, strict=True):
-        mask(words, [pairing(own, peer, SECRET) for peer in (A, B, C) if peer != own], VIEW)
+        mask(words, [pairing(own, peer, SECRET, *KEM) for peer in (A, B, C) if peer != own], VIEW)
     assert (masked != values).mean() > 0.99
     assert (masked.sum(axis=0, dtype=dtype) == values.sum(axis=0, dtype=dtype)).all()
 
 
 def test_secrets_stay_out_of_repr():
-    assert repr(SECRET) not in repr(pairing(A, B, SECRET))
+    assert repr(SECRET)[2:-1] not in repr(pairing(A, B, SECRET, *KEM))

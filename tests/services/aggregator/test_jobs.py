@@ -67,7 +67,7 @@ def test_the_aggregator_receives_only_uniform_words_and_public_receipts(
     assert stats.chisquare(np.bincount(everything.view(np.uint8), minlength=256)).pvalue > 1e-9
 
     # All else is the same from every client, whatever its rows.
-    assert {r.WhichOneof("body") for r in replies} == {"hello", "done", "answer"}
+    assert {r.WhichOneof("body") for r in replies} == {"hello", "done", "answer", "farewell"}
     assert all(r.done == pb.Done() for r in replies)
     ledgers = {}
     for entry in (read_entry(data) for reply in replies for data in reply.receipts):
@@ -109,7 +109,7 @@ def test_refusals_name_the_client_and_cost_nothing(tmp_path):
         plan = remote.plan(PRIVATE)
         assert plan.fits and sum(step.share for step in plan.steps) == pytest.approx(1)
         assert not remote.plan(replace(PRIVATE, epsilon=6)).fits
-        assert clients["c0"].ledger.head.link.sequence == 1
+        assert clients["c0"].ledger.head.link.sequence == 2
 
         other = Schema(Column("y"), (Column("absent"),))
         for spec, why in [

@@ -1,32 +1,48 @@
 """What a client does with its file, and what it keeps from the aggregator."""
 
-import os
+import shutil
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from msgspec.structs import replace
 
 from fedxai_core import limits
 from fedxai_core.codec import pack
 from fedxai_core.errors import FedxaiError
-from fedxai_core.schema import Column
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
+from fedxai_security.durable.database import InUse
 from fedxai_security.identity import pki
 from fedxai_security.identity.chain import seal
 from fedxai_security.identity.roster import Credentials, Identity
+from fedxai_security.ledger.anchor import FileAnchor
+from fedxai_security.ledger.ledger import NeedsOwner
+from fedxai_services.aggregator import hub
+from fedxai_services.aggregator.admission import terms_for
 from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.service import Aggregator
-from fedxai_services.client import source
+from fedxai_services.client import responder, service
+from fedxai_services.client.monitor import relaying
 from fedxai_services.client.responder import Responder
 from fedxai_services.client.service import Client
-from fedxai_services.client.source import TableSource
-from fedxai_services.config import ClientConfig, Data, load
+from fedxai_services.config import AnchorConfig, ClientConfig, load
+from fedxai_services.network.greetings import FAREWELLS, welcome_for
 from fedxai_services.network.trust import Trust
-from fedxai_services.simulation.local import FEDERATION
-from tests.security.harness import EXACT, SCHEMA, some_rows
-from tests.services.federations import eventually, federation_of, in_threads, model_of, run_job
+from fedxai_services.simulation.local import FEDERATION, free_address
+from tests.security.harness import EXACT, PRIVATE, some_rows
+from tests.services.federations import (
+    aggregator_thread,
+    client_threads,
+    eventually,
+    federation_of,
+    in_threads,
+    run_job,
+)
 
 
 @pytest.fixture
@@ -41,69 +57,102 @@ def client(federation):
     client.ledger.close()
 
 
-def source_of(tmp_path, text, person=None):
-    (tmp_path / "rows.csv").write_text(text)
-    return TableSource(Data(tmp_path / "rows.csv"), person)
+def responder_of(client):
+    return Responder(client.gate, client.ledger, client._metrics, client._trust)
 
 
-def test_each_row_keeps_its_person(tmp_path):
-    table = source_of(tmp_path, "id,a,b,y\np,1,1,1\nq,2,2,\nq,3,3,3\nP ,4,4,4\n", "id")
-    rows, persons = table.read(SCHEMA)
-    assert list(rows.y) == [1, 3, 4]
-    assert persons[0] == persons[2] != persons[1]
-
-
-def test_a_row_without_a_person_stops_the_client(tmp_path):
-    with pytest.raises(FedxaiError, match="no person in column 'id'"):
-        source_of(tmp_path, "id,a,b,y\np,1,1,1\n,2,2,2\n", "id")
-
-
-def test_the_owner_is_told_of_rows_without_a_target_but_of_no_chosen_value(tmp_path, monkeypatch):
-    counts = []
-    monkeypatch.setattr(source, "log", SimpleNamespace(warning=lambda _, rows: counts.append(rows)))
-    table = source_of(tmp_path, "a,b,y\n1,1,7\n2,2,\n3,3,7\n4,4,4\n")
-    rows, _ = table.read(replace(SCHEMA, target=Column("y", missing=("7",))))
-    assert (len(rows), counts) == (1, [1])
-
-
-def test_a_file_overwritten_with_its_old_size_and_date_is_read_again(tmp_path):
-    table, file = source_of(tmp_path, "a,b,y\n1,1,1\n"), tmp_path / "rows.csv"
-    old = file.stat()
-    while file.stat().st_ctime_ns == old.st_ctime_ns:  # the file system's clock is coarse
-        file.write_text("a,b,y\n1,1,2\n")
-        os.utime(file, ns=(old.st_atime_ns, old.st_mtime_ns))
-    table.check(SCHEMA)
-    assert list(table.read(SCHEMA)[0].y) == [2]
-
-
-def test_a_client_stays_away_while_its_new_file_cannot_be_read(federation, tmp_path):
+def test_a_client_whose_file_comes_back_unchanged_rejoins_by_itself(federation, tmp_path):
     file = tmp_path / "c0.csv"
-    good = file.read_text()
     with in_threads(federation) as (aggregator, _), federation.remote() as remote:
-        file.write_text(good + "1,2,3,secret,5\n" + "1,2,3\n")
-        plan = remote.plan(EXACT)
-        assert plan.problem == "no answer from c0"
+        file.rename(tmp_path / "away")
         eventually(lambda: "c0" not in aggregator.hub.sessions)
-        file.write_text(good + "1,2,3\n")
-        assert model_of(federation, run_job(federation, EXACT)).rows == 301
+        assert aggregator.hub.why_away["c0"] == FAREWELLS["data"]
+        assert remote.plan(EXACT).problem == "no answer from c0"
+        (tmp_path / "away").rename(file)
+        assert run_job(federation, EXACT).phase == "succeeded"
 
 
-def test_an_unexpected_error_stays_with_the_owner(client, monkeypatch):
-    def fail(_):
+def test_a_client_that_is_stopped_says_so(federation):
+    with in_threads(federation) as (aggregator, clients):
+        clients["c1"].stop()
+        eventually(lambda: "c1" not in aggregator.hub.sessions)
+        assert aggregator.hub.why_away["c1"] == FAREWELLS["stopping"]
+
+
+def test_no_request_makes_a_client_read_its_file(federation, client, monkeypatch):
+    monkeypatch.setattr(client._source, "refresh", lambda: pytest.fail("it read its file"))
+    terms = terms_for("job", PRIVATE, client._trust.roster, federation.clients)
+    for dry_run in (True, False):
+        (reply,) = responder_of(client).respond(
+            pb.Request(offer=pb.Offer(terms=terms, dry_run=dry_run))
+        )
+        assert reply.HasField("done") and client.gate.busy != dry_run
+
+
+def test_an_unexpected_errors_text_reaches_neither_the_aggregator_nor_the_log(client, monkeypatch):
+    def fail(*_):
         raise ValueError("could not convert 'a secret cell'")
 
+    logged = []
     monkeypatch.setattr(client.gate, "prepare", fail)
-    responder = Responder(client.gate, client.ledger, client._metrics)
-    (reply,) = responder.respond(pb.Request(round=pb.Round(query=pb.Chunk(last=True))))
+    record = lambda *words, **fields: logged.append((words, fields))  # noqa: E731
+    monkeypatch.setattr(responder, "log", SimpleNamespace(error=record, warning=record))
+    (reply,) = responder_of(client).respond(pb.Request(round=pb.Round(query=pb.Chunk(last=True))))
     assert reply.refusal.message == "it failed; its own log says why"
+    assert "ValueError" in str(logged) and "secret" not in str(logged)
+
+
+def test_probes_and_scrapes_learn_nothing_new_during_a_computation():
+    address, computing, state = free_address(), threading.Lock(), SimpleNamespace(text=b"before")
+
+    def get(path):
+        return httpx.get(f"http://{address}{path}", trust_env=False)
+
+    with relaying(address, lambda: state.text, lambda: state.text == b"after", computing):
+        assert (get("/metrics").text, get("/readyz").status_code) == ("before", 503)
+        with computing:
+            state.text = b"after"
+            assert (get("/metrics").text, get("/healthz").status_code) == ("before", 200)
+        eventually(lambda: get("/metrics").text == "after")
+        assert (get("/readyz").status_code, get("/other").status_code) == (200, 404)
+
+
+def test_a_request_holds_the_monitor_back_until_it_is_answered(federation, client, monkeypatch):
+    held = []
+    monkeypatch.setattr(client.gate, "close", lambda _: held.append(client._computing.locked()))
+    next(client._replies(iter([welcome(federation, b"n"), pb.Request(close=pb.Close())]), b"n"))
+    assert held == [True]
+
+
+def test_a_pod_whose_ledger_is_lost_waits_unready_for_its_owner(federation, client, monkeypatch):
+    config = replace(client._config, monitor=free_address())
+    monkeypatch.setattr(service, "anchor_of", lambda _: FileAnchor(config.anchor.file))
+    client.ledger.close()
+    shutil.rmtree(config.state)
+    with pytest.raises(NeedsOwner, match="start-anew"):
+        Client(config)
+
+    def status(path):
+        with suppress(httpx.ConnectError):
+            return httpx.get(f"http://{config.monitor}{path}", trust_env=False).status_code
+
+    with ThreadPoolExecutor() as pool:
+        starting = pool.submit(Client, replace(config, anchor=AnchorConfig(config_map="anchor")))
+        assert (eventually(lambda: status("/healthz")), status("/readyz")) == (200, 503)
+        while not starting.done():
+            with suppress(InUse):
+                service.open_ledger(config, client._trust, anew=True).close()
+                break
+        with closing(starting.result(60).ledger) as ledger:
+            assert ledger.standing.lost_ledgers == 1
 
 
 def test_a_query_with_a_gap_or_without_an_end_is_refused(client):
-    responder = Responder(client.gate, client.ledger, client._metrics)
+    answering = responder_of(client)
 
     def refusals(offset, size):
         chunk = pb.Chunk(offset=offset, data=bytes(size))
-        replies = responder.respond(pb.Request(round=pb.Round(query=chunk)))
+        replies = answering.respond(pb.Request(round=pb.Round(query=chunk)))
         return [reply.refusal.message for reply in replies]
 
     assert refusals(0, 10) == []
@@ -114,7 +163,7 @@ def test_a_query_with_a_gap_or_without_an_end_is_refused(client):
 
 
 def test_an_unknown_request_is_refused(client):
-    (reply,) = Responder(client.gate, client.ledger, client._metrics).respond(pb.Request())
+    (reply,) = responder_of(client).respond(pb.Request())
     assert reply.refusal.message == "it does not know this request"
 
 
@@ -127,6 +176,22 @@ def welcome(federation, nonce, **dates):
 def test_a_replayed_welcome_is_refused(federation, client):
     with pytest.raises(FedxaiError, match="another stream"):
         next(client._replies(iter([welcome(federation, b"old")]), b"new"))
+
+
+def test_a_welcome_that_another_member_fetched_with_this_clients_nonce_is_refused(
+    federation, monkeypatch
+):
+    other = Trust(load(federation.config("c1"), ClientConfig), "client").credentials.certificate
+    refusals = []
+    monkeypatch.setattr(hub, "welcome_for", lambda nonce, _: welcome_for(nonce, other))
+    monkeypatch.setattr(
+        service,
+        "log",
+        SimpleNamespace(info=lambda *_, **__: None, warning=lambda _, why: refusals.append(why)),
+    )
+    with aggregator_thread(federation), client_threads(federation, "c0", "c1") as clients:
+        eventually(lambda: clients["c1"]._joined and any("another stream" in r for r in refusals))
+        assert not clients["c0"]._joined
 
 
 def test_the_aggregators_certificate_is_checked_at_each_request(federation, client, monkeypatch):
@@ -150,6 +215,7 @@ def test_a_client_cannot_bring_anothers_receipts(federation, client):
         protocol=PROTOCOL,
         signed_key=pack(client.gate.keys.announce(own, time.time())),
         nonce=bytes(32),
+        offer=pack(client._source.offer),
         head=seal(entry, None, other, "ledger", time.time()).data,
     )
     with pytest.raises(FedxaiError, match="its ledger is that of 'c1'"):
