@@ -27,7 +27,7 @@ def test_an_install_runs_outside_the_checkout(tmp_path, tool, source):
         command = [sys.executable, *arguments]
         return subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
 
-    for name in ("fedxai_core", "fedxai_proto", "fedxai_security", "fedxai_services"):
+    for name in ("fedxai", "fedxai_core", "fedxai_proto", "fedxai_security", "fedxai_services"):
         assert run("-c", f"import {name}; print({name}.__file__)").startswith(str(site))
     assert "Rule 1" in run(site / "bin/fedxai", "simulate", "--clients", "3")
 

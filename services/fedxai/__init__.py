@@ -1,0 +1,1 @@
+"""fedxai from Python."""
