@@ -122,6 +122,16 @@ class Gate:
         """Whether a job has its rows."""
         return self._job is not None
 
+    def adopt(self, policy: Policy, person_column: str | None) -> None:
+        """Puts a new policy in force, on the record. An open job that it does not admit ends."""
+        self._ledger.adopt(self._source.digest, person_column, policy)
+        self._policy = policy
+        if self._job is not None:
+            try:
+                policy.admit(self._job.terms, self._roster())
+            except Refusal:
+                self._job = None
+
     def check(self, data: bytes) -> Terms:
         """Raises if `open` would. It touches no rows and costs nothing."""
         with _refusing("view"):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fedxai_core.model.file import decode_model
 from fedxai_security.durable.files import write_durably
 from fedxai_security.identity import pki
+from fedxai_services.simulation.sites import write_site
 from tests.faults.rig import PREPARE, SECONDS, write_rows
 from tests.security.harness import EXACT, PRIVATE, some_rows
 from tests.services.federations import eventually
@@ -30,7 +31,7 @@ def with_twin(rig):
     shutil.copy(rig.config("c1"), rig.config("twin"))
     write_rows(rig.folder / "twin.csv", some_rows(600, 77))
     places = {"state": "state/twin", "anchor": {"file": "anchors/twin"}}
-    rig.configure("twin", data={"file": "twin.csv"}, **places)
+    rig.configure("twin", data={"file": "twin.csv", "catalogue": "c1.catalogue.yaml"}, **places)
     rig.start("twin")
     rig.logs("twin", "another process is connected as 'c1'")
 
@@ -105,11 +106,10 @@ def test_a_roster_that_differs_is_named(make_rig, change, why):
 
 def test_one_clients_other_columns_are_named_and_the_others_get_their_reservation_back(make_rig):
     rig = make_rig()
-    data = rig.folder / "c1.csv"
-    data.write_text(data.read_text().replace("a,b,y", "a,c,y"))
+    rig.configure("c1", data=write_site(rig.folder, "c1", {"a": [1.0], "c": [1.0], "y": [1.0]}))
     rig.start_all()
     rig.submit(PRIVATE)
-    assert rig.failure().startswith("c1 refused") and "no column 'b'" in rig.failure()
+    assert rig.failure().startswith("c1 refused") and "'b' is not on offer" in rig.failure()
     for name in ("c0", "c2"):
         assert rig.entries(name)[-1].kind != "reserve" and not rig.entries(name)[-1].standing.spent
 
@@ -177,6 +177,7 @@ def test_leaves_and_the_ca_are_replaced_during_a_job(make_rig, right):
 def test_data_replaced_during_a_job_is_not_used_until_the_next(rig, right):
     with rig.held("c1", EXACT):
         write_rows(rig.folder / "c1.csv", some_rows(700, 50))
+        rig.logs("c1", "data reloaded")
         with rig.remote() as remote:
             remote.submit(replace(EXACT, row_floor=11), "queued")
     assert rig.model() == right

@@ -120,16 +120,19 @@ class Ledger:
             )
         else:
             self._anchor.write(self.head.data)  # the first start ended between the two writes
-        delta = self.standing.budget.delta
-        require(self._policy.delta == delta, f"policy.delta must stay {delta:g}")
 
     @staticmethod
     def _changed(standing: Standing) -> Standing:
         return replace(standing, changes=standing.changes + 1)
 
-    def adopt(self, catalogue: bytes, person_column: str | None) -> None:
-        """Records the policy and the digest of the `catalogue`, if they have changed."""
-        old, policy = self.standing, self._policy
+    def adopt(
+        self, catalogue: bytes, person_column: str | None, policy: Policy | None = None
+    ) -> None:
+        """Records the digest of the `catalogue` and the `policy`, if either has changed. By default
+        the policy is the one that the ledger was opened with."""
+        self._catch_up()
+        old, policy = self.standing, policy or self._policy
+        require(policy.delta == old.budget.delta, f"policy.delta must stay {old.budget.delta:g}")
         unit: Literal["row", "person"] = "row" if person_column is None else "person"
         column = fold(person_column or "").encode()
         if old.spent == old.spent_before_change:

@@ -2,14 +2,17 @@
 
 import os
 import random
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 
 import grpc
+from msgspec.structs import replace
 from prometheus_client import generate_latest
 
 from fedxai_core.codec import pack, unpack
@@ -28,7 +31,7 @@ from fedxai_services.client.metrics import ClientMetrics
 from fedxai_services.client.monitor import relaying
 from fedxai_services.client.responder import Responder
 from fedxai_services.client.source import TableSource, UnusableData
-from fedxai_services.config import ClientConfig
+from fedxai_services.config import ClientConfig, load
 from fedxai_services.logs import log
 from fedxai_services.network.greetings import welcome_for
 from fedxai_services.network.transport import dial, explain
@@ -78,10 +81,13 @@ def _await_ledger(config: ClientConfig, trust: Trust, source: TableSource) -> Le
 
 
 class Client:
-    """It computes on the calling thread. gRPC's own threads keep the connection alive."""
+    """It computes on the calling thread. gRPC's own threads keep the connection alive.
 
-    def __init__(self, config: ClientConfig) -> None:
-        self._config = config
+    If it is given the `path` that `config` came from, it follows the policy in that file.
+    """
+
+    def __init__(self, config: ClientConfig, path: Path | None = None) -> None:
+        self._config, self._path, self._content = config, path, b""
         self._trust = trust = Trust(config, "client")
         self._source = source = TableSource(config.data)
         self.ledger = _await_ledger(config, trust, source)
@@ -114,6 +120,23 @@ class Client:
             finally:
                 self._stop.set()
 
+    def _follow_policy(self) -> None:
+        """A policy that cannot be read or recorded leaves the last one in force."""
+        if self._path is None:
+            return
+        try:
+            if (content := self._path.read_bytes()) == self._content:
+                return
+            policy = load(self._path, ClientConfig).policy
+            if policy != self._config.policy:
+                with self._computing:
+                    self.gate.adopt(policy, self._source.person_column)
+                self._config = replace(self._config, policy=policy)
+                log.info("policy reloaded", budget=str(self.ledger.standing))
+            self._content = content
+        except (FedxaiError, OSError, sqlite3.Error) as error:
+            log.error(f"the old policy stays in force: {error}")
+
     def _follow_data(self) -> None:
         """By the client's own clock, so that no request can cause or time a read."""
         while not self._stop.wait(REFRESH_SECONDS):
@@ -130,6 +153,7 @@ class Client:
     def _watch(self) -> None:
         while not self._stop.wait(REFRESH_SECONDS):
             self._trust.refresh()
+            self._follow_policy()
             # Not amid a long computation: it could not dial again, and would be missed.
             reason = "data" if self._lacks_data() else "renewing" if self._outdated() else ""
             if reason and self._computing.acquire(timeout=REFRESH_SECONDS):

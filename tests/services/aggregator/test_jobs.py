@@ -68,10 +68,18 @@ def test_the_aggregator_receives_only_uniform_words_and_public_receipts(
 
     # All else is the same from every client, whatever its rows.
     assert {r.WhichOneof("body") for r in replies} == {"hello", "done", "answer", "farewell"}
-    assert all(r.done == pb.Done() for r in replies)
+    assert all(
+        r.done == pb.Done(capsules=r.done.capsules, rho_spent=r.done.rho_spent) for r in replies
+    )
+    assert len({r.done.rho_spent for r in replies} - {0}) <= 1
     ledgers = {}
+
+    def public(record):
+        """But for the digests of its catalogue, which no row can change."""
+        return replace(record, catalogue=b"", standing=replace(record.standing, settings=b""))
+
     for entry in (read_entry(data) for reply in replies for data in reply.receipts):
-        ledgers.setdefault(entry.link.chain, []).append(entry.link.record)
+        ledgers.setdefault(entry.link.chain, []).append(public(entry.link.record))
     assert len(ledgers) == 4 and len({tuple(records) for records in ledgers.values()}) == 1
     wire = b"".join(received)
     for rows in PARTS:
@@ -85,12 +93,12 @@ def test_a_private_job_goes_on_inside_its_epsilon_when_a_client_leaves_for_good(
     federation = federation_of(tmp_path, PARTS, graceSeconds=0.3)
     answer, answered = Gate.answer, []
 
-    def leaving(gate, view):
+    def leaving(gate, view, query):
         if gate.keys.party.name == "c2":
             answered.append(view)
             if len(answered) == 8:
                 clients["c2"].stop()
-        return answer(gate, view)
+        return answer(gate, view, query)
 
     monkeypatch.setattr(Gate, "answer", leaving)
     with in_threads(federation) as (_, clients):

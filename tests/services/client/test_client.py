@@ -72,6 +72,25 @@ def test_a_client_whose_file_comes_back_unchanged_rejoins_by_itself(federation, 
         assert run_job(federation, EXACT).phase == "succeeded"
 
 
+def test_a_policy_reloads_on_the_record_and_ends_a_job_that_it_does_not_admit(federation, client):
+    path = client._path = federation.config("c0")
+    terms, text = (
+        terms_for("job", EXACT, client._trust.roster, federation.clients),
+        path.read_text(),
+    )
+    client.gate.open(terms)
+    for policy in ("allowExact: maybe", "delta: 0.001"):
+        path.write_text(text.replace("allowExact: true", policy))
+        client._follow_policy()
+        assert client.gate.busy and client.ledger.standing.changes == 0
+    path.write_text(text.replace("allowExact: true", "epsilon: 7"))
+    client._follow_policy()
+    assert (client.ledger.standing.budget.epsilon, client.ledger.standing.changes) == (7, 1)
+    assert not client.gate.busy
+    with pytest.raises(FedxaiError, match="allowExact"):
+        client.gate.open(terms)
+
+
 def test_a_client_that_is_stopped_says_so(federation):
     with in_threads(federation) as (aggregator, clients):
         clients["c1"].stop()
