@@ -1,11 +1,13 @@
 """The public description of a table, and rows read under it."""
 
 import math
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from fedxai_core import limits
@@ -16,8 +18,9 @@ Outcome = Literal["number", "binary", "classes", "amount"]
 
 
 def fold(name: str) -> str:
-    """The form in which column names and levels are compared: trimmed, any case."""
-    return name.strip().casefold()
+    """The form in which column names and levels are compared: any case, any run of spaces, and
+    however accents are encoded."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 class Column(Value, frozen=True, omit_defaults=True):
@@ -96,6 +99,35 @@ class Schema(Value, frozen=True, omit_defaults=True):
     def columns(self) -> tuple[Column, ...]:
         """The inputs, the target and any exposure."""
         return (*self.inputs, self.target, *([self.exposure] if self.exposure else []))
+
+    def adjusted(
+        self,
+        inputs: Sequence[str] = (),
+        outcome: Outcome | None = None,
+        exposure: str | None = None,
+        rising: Sequence[str] = (),
+        falling: Sequence[str] = (),
+    ) -> "Schema":
+        """With only the named `inputs`, this `outcome` and `exposure`, and these trends.
+
+        What is left open stays as it is. An exposure stops being an input, and implies an amount.
+        """
+        columns, scale = {fold(column.name): column for column in self.inputs}, self.exposure
+
+        def keys(names: Sequence[str]) -> list[str]:
+            known = ", ".join(column.name for column in columns.values())
+            for name in names:
+                require(fold(name) in columns, f"{name!r} is none of the inputs: {known}")
+            return list(map(fold, names))
+
+        if exposure and not (scale and fold(scale.name) == fold(exposure)):
+            scale = columns.pop(fold(exposure), None) or Column(exposure)
+        columns = {key: columns[key] for key in keys(inputs) or columns}
+        require(not set(keys(rising)) & set(keys(falling)), "an input cannot both rise and fall")
+        for names, trend in ((rising, "rising"), (falling, "falling")):
+            columns |= {key: replace(columns[key], trend=trend) for key in keys(names)}
+        outcome = outcome or ("amount" if exposure else self.outcome)
+        return Schema(self.target, tuple(columns.values()), outcome, scale)
 
     def usable(self, y: Floats, exposure: Floats | None) -> Bools:
         """Which rows have a target that fits the outcome, and a positive exposure if any."""

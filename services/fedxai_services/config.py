@@ -10,7 +10,6 @@ import yaml
 
 from fedxai_core.codec import Value
 from fedxai_core.errors import FedxaiError, require
-from fedxai_core.tables import ReadOptions
 from fedxai_core.tables.catalogue import Catalogue
 from fedxai_security.identity.roster import Role
 from fedxai_security.policy import Policy
@@ -86,7 +85,6 @@ class Data(Value, frozen=True):
     catalogue: PathOrCatalogue | None = None
     database: Database | None = None
     sample: Sample | None = None
-    read: ReadOptions = ReadOptions()
 
     def __post_init__(self) -> None:
         given = [source for source in (self.file, self.database, self.sample) if source]
@@ -129,7 +127,33 @@ def read_yaml(path: Path) -> Any:
     return parse_yaml(path.read_bytes(), path)
 
 
+def _refuse_old_keys(document: Any, path: Path) -> None:
+    """These settings have moved to the catalogue, and ignoring them would weaken the guarantee."""
+
+    def section(name: str) -> dict[str, Any]:
+        found = document.get(name) if isinstance(document, dict) else None
+        return found if isinstance(found, dict) else {}
+
+    data, policy = section("data"), section("policy")
+    old = [f"`policy.{key}`" for key in ("personColumn", "maxRowsPerPerson") if key in policy]
+    if old := old + ["`data.read`"] * ("read" in data):
+        command = drafting_command(path.parent / str(data.get("file")), policy.get("personColumn"))
+        read = data["read"] if isinstance(data.get("read"), dict) else {}
+        for key, value in read.items():
+            if key != "skipRagged":
+                command += f" --{key} {shlex.quote(str(value))}"
+            elif value:
+                command += " --skip-ragged"
+        raise FedxaiError(
+            f"{path}: the catalogue has replaced {' and '.join(old)}. Draft one with `{command}`, "
+            "read it, name it under `data.catalogue`, and remove the old keys"
+        )
+
+
 def convert(document: Any, kind: type[T], path: Path) -> T:
+    if kind is ClientConfig:
+        _refuse_old_keys(document, path)
+
     def decode(wanted: type, value: Any) -> object:
         if wanted is PathOrCatalogue and isinstance(value, dict):
             return msgspec.convert(value, Catalogue, strict=False)

@@ -68,7 +68,7 @@ def examine(path: Path, schema_file: Path | None = None) -> Findings:
             _rosters(found, trust, description)
     if isinstance(config, ClientConfig):
         with found.checking("data"):
-            source = TableSource(config.data, config.policy.person_column)
+            source = TableSource(config.data)
             found.add("data", "it can be read")
             with found.checking("schema"):
                 _schema(found, source, schema_file, description)

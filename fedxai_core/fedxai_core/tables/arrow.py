@@ -1,34 +1,90 @@
-"""Arrow's arrays into cells. Arrow converts plain numbers; all else is left to `parse_number`.
+"""Arrow parses text and converts plain numbers. Every other cell is left to `Cells.of_values`.
 
 Arrays cross to numpy by DLPack and no Python scalar is passed in, since Arrow's other
 conversions import pandas.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from fedxai_core.codec import Floats, Ints
-from fedxai_core.tables.cells import EXACT_BELOW, Cells, CellsBuilder
-from fedxai_core.tables.numbers import DecimalMark
+from fedxai_core.tables.cells import EXACT_BELOW, Cells
 from fedxai_core.tables.options import DateOrder, Mark
 
-# The plain numbers that need no more thought under each decimal mark, or before one is known.
-_PLAIN = {
-    None: r"^[-+]?\d+$",
-    ".": r"^[-+]?\d+(\.\d*)?([eE][-+]?\d+)?$",
-    ",": r"^[-+]?\d+(,\d*)?([eE][-+]?\d+)?$",
-}
+_PLAIN = r"^[-+]?(0|[1-9]\d*)([{}]\d*)?([eE][-+]?\d+)?$"
+_MARKED = r"^[^\pL]*\d[^\pL]*([eE][-+]?\d+)?$"
+_EITHER_MARK = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
+_PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+
+
+def parse_text(text: bytes, separator: str, width: int, wanted: Sequence[int], ragged: Any) -> Any:
+    """The `wanted` columns of UTF-8 `text`, as a table of strings named "0", "1", ... An empty line
+    is a row of nulls. `ragged` gets each row that has not `width` cells, and returns "skip"; it
+    counts rows from 2."""
+    names = [str(place) for place in range(width)]
+    # Arrow's threads must hold none of Python's memory. The first line feed keeps Arrow from
+    # taking a byte-order mark off whichever line comes first.
+    copy = pa.BufferOutputStream()
+    copy.write(b"\n")
+    copy.write(text)
+    return pyarrow.csv.read_csv(
+        copy.getvalue(),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=2**24, column_names=names),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=ragged,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(names, pa.string()),
+            include_columns=[names[place] for place in wanted],
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )[1:]
+
+
+def split_lines(text: bytes) -> Any:
+    ends = pa.py_buffer(np.array([0, len(text)], np.int32))
+    whole = pa.Array.from_buffers(pa.binary(), 1, [None, ends, pa.py_buffer(text)])
+    return pc.split_pattern(whole, b"\n").flatten()
+
+
+def _whole(values: Any) -> Any:
+    return pa.concat_arrays(values.chunks) if getattr(values, "chunks", None) else values
 
 
 def _where(mask: Any) -> Ints:
-    return np.from_dlpack(pc.indices_nonzero(mask)).astype(np.int64)
+    return np.from_dlpack(_whole(pc.indices_nonzero(mask))).astype(np.int64)
 
 
-def _spread(values: Any) -> Floats:
+def containing(texts: Any, part: str) -> Iterator[tuple[int, str]]:
+    """The cells that hold `part`, with their places."""
+    hit = pc.match_substring(texts, part)
+    return zip(_where(hit).tolist(), texts.filter(hit).to_pylist(), strict=True)
+
+
+def marked_cells(texts: Any) -> Iterator[tuple[int, str]]:
+    """With their places, the first cells of each kind that could show the decimal mark."""
+    for mark in ".,":
+        places = _where(hit := pc.match_substring(texts, mark))
+        if len(places):
+            marked = texts.filter(hit)
+            either = pc.match_substring_regex(marked, _EITHER_MARK)
+            for kind in (either, pc.and_not(pc.match_substring_regex(marked, _MARKED), either)):
+                yield from ((int(places[at]), marked[at].as_py()) for at in _where(kind)[:100])
+
+
+def _floats(values: Any) -> Floats:
     """As float64, with NaN for null."""
     floats = values.cast(pa.float64(), safe=False)
     if not floats.null_count:
@@ -38,80 +94,66 @@ def _spread(values: Any) -> Floats:
     return numbers
 
 
-def is_exact(floats: Any) -> bool:
-    """Whether no cell is NaN, infinite or too large to tell from its neighbours."""
-    return bool((np.abs(np.from_dlpack(floats.drop_null())) < EXACT_BELOW).all())
-
-
-def _characters(texts: Any) -> bytes:
-    """All cells run together, where a search costs next to nothing."""
-    return bytes(texts.buffers()[2] or b"")
-
-
-def multiline(texts: Any) -> Iterable[tuple[int, str]]:
-    """The cells that hold a line break, with their places."""
-    if not pa.types.is_string(texts.type) or b"\n" not in _characters(texts):
-        return ()
-    broken = pc.match_substring(texts, "\n")
-    return zip(_where(broken).tolist(), texts.filter(broken).to_pylist(), strict=True)
-
-
-def _plain_numbers(texts: Any, mark: Mark | None) -> Floats:
-    """NaN wherever a cell is not a plain number."""
-    data = _characters(texts)
-    if b" " in data:
+def _plain_numbers(texts: Any, mark: Mark) -> Floats:
+    """NaN wherever a cell is not a plain number. Both ways give what `parse_number` gives."""
+    _, offsets, data = texts.buffers()
+    characters = bytes(data or b"")
+    if b" " in characters:
         texts = pc.ascii_trim_whitespace(texts)
     pointed = pc.replace_substring(texts, ",", ".") if mark == "," else texts
-    if mark == "." or b"." not in data:
-        try:
-            # Failing is slow, so a few cells go first.
-            _spread(pointed[:8])
-            return _spread(pointed)
-        except pa.ArrowInvalid:
-            pass
-    plain = pc.match_substring_regex(texts, _PLAIN[mark])
+    if not characters.translate(None, f"0123456789-{mark}".encode()):
+        ends = np.frombuffer(offsets, np.int32)[texts.offset :][: len(texts) + 1]
+        starts, codes = ends[:-1][np.diff(ends) > 1], np.frombuffer(characters, np.uint8)
+        if not ((codes[starts] == ord("0")) & (codes[starts + 1] >= ord("0"))).any():
+            with suppress(pa.ArrowInvalid):
+                return _floats(pointed)
+    plain = pc.match_substring_regex(texts, _PLAIN.format(mark))
     numbers = np.full(len(texts), np.nan)
-    numbers[_where(plain)] = _spread(pointed.filter(plain))
+    numbers[_where(plain)] = _floats(pointed.filter(plain))
     return numbers
 
 
-def add_array(builder: CellsBuilder, values: Any, line_of: Callable[[int], int]) -> None:
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    codes = np.zeros(len(values), np.uint32)
-    if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
-        numbers = _spread(values)
-        builder.add(np.where(np.isfinite(numbers), numbers, np.nan), codes)
-        return
-    if pa.types.is_integer(values.type):
-        numbers = _spread(values)
-    else:
-        values = values.cast(pa.string())
-        if builder.decimal.mark is None:
-            _look_for_mark(builder, values, line_of)
-        numbers = _plain_numbers(values, builder.decimal.mark)
+def _of_text(texts: Any, mark: Mark) -> Cells:
+    numbers = _plain_numbers(texts, mark)
     rest = np.flatnonzero(~(np.abs(numbers) < EXACT_BELOW))
-    if len(rest):
-        numbers[rest] = np.nan
-        taken = values.take(
-            pa.Array.from_buffers(pa.int64(), len(rest), [None, pa.py_buffer(rest)])
-        )
-        encoded = taken.cast(pa.string()).dictionary_encode(null_encoding="encode")
-        which = np.from_dlpack(encoded.indices).astype(np.intp)
-        firsts = rest[np.unique(which, return_index=True)[1]].tolist()
-        words = zip(encoded.dictionary.to_pylist(), firsts, strict=True)
-        codes[rest] = np.array([builder.code(word or "", line_of(at)) for word, at in words])[which]
-    builder.add(numbers, codes)
+    places = pa.Array.from_buffers(pa.int64(), len(rest), [None, pa.py_buffer(rest)])
+    # As bytes, since a Parquet file can hold strings that are not UTF-8.
+    encoded = texts.take(places).view(pa.binary()).dictionary_encode(null_encoding="encode")
+    others = Cells.of_values(encoded.dictionary.to_pylist(), mark)[np.from_dlpack(encoded.indices)]
+    codes = np.zeros(len(texts), others.codes.dtype)
+    numbers[rest], codes[rest] = others.numbers, others.codes
+    return Cells(numbers, codes, others.words)
 
 
-def _look_for_mark(builder: CellsBuilder, texts: Any, line_of: Callable[[int], int]) -> None:
-    """Once the mark is known, Arrow can convert the cells that have one."""
-    for at, text in enumerate(texts[:32].to_pylist()):
-        builder.decimal.observe(text or "", line_of(at))
+def is_text(kind: Any) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def cells_of(values: Any, mark: Mark, dates: DateOrder | None) -> Cells:
-    builder = CellsBuilder(DecimalMark(mark))
-    for chunk in getattr(values, "chunks", [values]):
-        add_array(builder, chunk, int)
-    return builder.finish(mark)
+def cells_of(values: Any, mark: Mark = ".", dates: DateOrder | None = None) -> Cells:
+    """From an array of any type. `mark` and `dates` apply to text, and a duration is in days."""
+    if not len(values):
+        return Cells.of_values([])
+    kind, values = values.type, _whole(values)
+    if pa.types.is_dictionary(kind):
+        return replace(cells_of(values.dictionary_decode(), mark, dates), kind="category")
+    if is_text(kind):
+        return replace(_of_text(values.cast(pa.string()), mark), dates=dates)
+    if pa.types.is_float64(kind):
+        return Cells.of_numbers(_floats(values))
+    if pa.types.is_floating(kind):
+        # By its shortest spelling, or 999.9 would become 999.900024.
+        return Cells.of_numbers(_floats(values.cast(pa.string())))
+    if pa.types.is_integer(kind) and not (np.abs(_floats(values)) >= EXACT_BELOW).any():
+        return Cells.of_numbers(_floats(values))
+    if pa.types.is_date(kind):
+        return cells_of(values.cast(pa.timestamp("s"), safe=False))
+    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+        days = Cells.of_numbers(_floats(values.cast(pa.int64())) / _PER_DAY[kind.unit])
+        return replace(days, kind="date") if pa.types.is_timestamp(kind) else days
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        return _of_text(values.cast(pa.string()), ".")
+    try:
+        return Cells.of_values(values.to_pylist(), mark)
+    except (ValueError, OverflowError):
+        # Lists and structs, which no job can use, may hold what Python cannot.
+        return Cells.of_numbers(np.full(len(values), np.nan))

@@ -33,6 +33,7 @@ class Dialect(Value, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         ReadOptions(separator=self.separator, header=self.header)
+        require(self.separator != "space", "rewrite aligned columns with `fedxai data convert`")
         require(bool(self.header) != bool(self.width), "give `width` with header 0, and only then")
         try:
             name = codecs.lookup(self.encoding).name

@@ -1,25 +1,35 @@
-"""One column of a table. A cell is a number, a word or blank, whatever its neighbours are."""
+"""One column of a table, and the one way in which a cell is read, wherever it came from.
+
+A cell is a number, a word or blank, whatever its neighbours are. A number keeps its word too where
+that says more: leading zeros, a limit such as <5, or more digits than a float holds.
+"""
 
 import hashlib
 import math
-import unicodedata
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import cached_property
+from numbers import Integral
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedxai_core.codec import Bools, Floats
 from fedxai_core.schema import Column, fold
-from fedxai_core.tables.numbers import DecimalMark, parse_number
+from fedxai_core.tables.dates import parse_date, spell_date
+from fedxai_core.tables.numbers import LIMIT_SIGNS, parse_number
 from fedxai_core.tables.options import DateOrder, Mark
 
-Codes = NDArray[np.unsignedinteger]
 Indices = NDArray[np.intp] | Bools | slice
 
-# From here on, float64 cannot tell neighbouring integers apart, so an id keeps its text too.
+# From here on, float64 cannot tell neighbouring integers apart.
 EXACT_BELOW = 2.0**53
+# Words that stand for no value. "None" is left out: it is often a level.
+MISSING_WORDS = re.compile(r"[?.*-]+|n/?a|n\.a\.|[-+]?(nan|inf|infinity)|null|missing|#\S+[!?a]")
+PADDED = re.compile(r"0\d")
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 
@@ -27,25 +37,43 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 def tidy(text: str) -> str:
     """Trimmed and on one line. Stray separators alone count as blank."""
     text = " ".join(text.split()).strip("\0")
-    return text if text.strip(",;") else ""
-
-
-def key(text: str) -> str:
-    """What names and levels are matched by: `fold`, however spaces and accents are encoded."""
-    return fold(tidy(unicodedata.normalize("NFKC", text)))
+    return text if text.strip(",; ") else ""
 
 
 def spell(number: float) -> str:
-    return repr(float(number)).removesuffix(".0")
+    return repr(float(number) + 0.0).removesuffix(".0")
+
+
+def _cell(value: object, mark: Mark) -> tuple[float, str]:
+    """The number and the word of any Python value."""
+    if isinstance(value, float):
+        return (value if math.isfinite(value) else math.nan), ""
+    if value is None:
+        return math.nan, ""
+    if isinstance(value, timedelta):
+        return value / timedelta(days=1), ""
+    if isinstance(value, Integral) and not isinstance(value, bool) and abs(int(value)) < 2**53:
+        return float(value), ""
+    if isinstance(value, bytes | memoryview):
+        value = bytes(value).decode(errors="backslashreplace")
+    word = tidy(str(value))
+    number = parse_number(word, mark if isinstance(value, str) else ".")
+    plain = abs(number) < EXACT_BELOW and word[0] not in LIMIT_SIGNS and not PADDED.match(word)
+    return number, "" if plain else word
 
 
 @dataclass(frozen=True, repr=False)
 class Cells:
-    """`numbers` is NaN where a cell is no number. `codes` index `words`, whose first is blank."""
+    """`numbers` is NaN where a cell is no number. `codes` index `words`, whose first is blank.
+
+    `kind` is what a typed source declares: the numbers of a date are days since 1970. `dates` is
+    the order in which words such as 01/02/2024 are read.
+    """
 
     numbers: Floats
-    codes: Codes
+    codes: NDArray[np.unsignedinteger]
     words: tuple[str, ...] = ("",)
+    kind: Literal["date", "category"] | None = None
     dates: DateOrder | None = None
 
     @classmethod
@@ -53,21 +81,31 @@ class Cells:
         return cls(np.where(np.isfinite(numbers), numbers, np.nan), np.zeros(len(numbers), "u1"))
 
     @classmethod
-    def of_values(cls, values: Iterable[object]) -> "Cells":
-        """From Python's numbers, strings and None. Strings are read with a decimal point."""
-        builder = CellsBuilder(DecimalMark("."))
-        builder.add_values(values, 1)
-        return builder.finish(".")
+    def of_values(cls, values: Iterable[object], mark: Mark = ".") -> "Cells":
+        """From Python's numbers, strings, dates and None. `mark` is the strings' decimal mark."""
+        values = list(values)
+        if set(map(type, values)) <= {float, type(None)}:
+            return cls.of_numbers(np.array(values, np.float64))
+        words, numbers, codes = {"": 0}, [], []
+        strings: dict[str, tuple[float, str]] = {}
+        for value in values:
+            if type(value) is not str:
+                number, word = _cell(value, mark)
+            else:
+                number, word = strings.get(value) or strings.setdefault(value, _cell(value, mark))
+            numbers.append(number)
+            codes.append(words.setdefault(word, len(words)))
+        return cls(np.array(numbers), np.array(codes, np.min_scalar_type(len(words))), tuple(words))
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, which: Indices) -> "Cells":
-        return Cells(self.numbers[which], self.codes[which], self.words)
+        return replace(self, numbers=self.numbers[which], codes=self.codes[which])
 
     @cached_property
     def keys(self) -> list[str]:
-        return [key(word) for word in self.words]
+        return list(map(fold, self.words))
 
     @property
     def blank(self) -> Bools:
@@ -76,54 +114,68 @@ class Cells:
 
     @property
     def absent(self) -> Bools:
-        return self.blank
-
-    def texts(self, mark: Mark = ".") -> list[str]:
-        return [
-            self.text(n) if self.codes[n] else self.text(n).replace(".", mark)
-            for n in range(len(self))
-        ]
+        """Blank, or a word such as n/a."""
+        marker = np.array([bool(MISSING_WORDS.fullmatch(word)) for word in self.keys])
+        absent: Bools = self.blank | marker[self.codes]
+        return absent
 
     def text(self, row: int) -> str:
-        word, number = self.words[self.codes[row]], self.numbers[row]
-        return word if word or math.isnan(number) else spell(number)
+        return self[row : row + 1].texts()[0]
 
-    def equals(self, other: "Cells") -> bool:
-        return np.array_equal(self.labels(), other.labels())
+    def texts(self, mark: Mark = ".") -> list[str]:
+        """Every cell, spelt so that it reads the same again with that decimal mark."""
+        write = spell_date if self.kind == "date" else spell
+        return [
+            self.words[code] if code or number != number else write(number).replace(".", mark)
+            for number, code in zip(self.numbers.tolist(), self.codes.tolist(), strict=True)
+        ]
 
-    def compact(self) -> "Cells":
-        """Without the words that no cell holds."""
-        used = np.bincount(self.codes.astype(np.intp), minlength=len(self.words)) > 0
-        used[0] = True
-        renumbered = (used.cumsum() - 1).astype(np.min_scalar_type(used.sum()))
-        words = tuple(self.words[code] for code in np.flatnonzero(used))
-        return Cells(self.numbers, renumbered[self.codes], words)
+    def read(self, column: Column, spellings: Mapping[str, float] | None = None) -> Floats:
+        """The column of `Rows.x` that these cells make. No cell can make it raise.
 
-    def reader(
-        self, column: Column, spelt: dict[str, float] | None = None
-    ) -> Callable[[slice], Floats]:
-        """Gives stretches of the column of `Rows.x` that these cells make. It never raises."""
+        `spellings` gives further cells their values. Listed text matches a cell's word, or else
+        its number: 2 matches 2.0 and 02, and 1 matches true.
+        """
         listed = {level: float(place) for place, level in enumerate(column.levels)}
-        listed |= dict.fromkeys(column.missing, math.nan) | (spelt or {})
-        by_key = ({} if column.levels else _TRUTH) | {key(t): v for t, v in listed.items()}
-        other = len(column.levels) or math.nan
-        of_words = np.array([by_key.get(word, other) if word else math.nan for word in self.keys])
-        # A listed 2 also matches the cells 2.0 and 2,0.
-        by_number = {n: v for t, v in listed.items() if not math.isnan(n := parse_number(t))}
+        listed |= dict.fromkeys(column.missing, math.nan) | dict(spellings or {})
+        numbers = self.numbers
+        if len(self.words) > 1 and not _TRUTH.keys().isdisjoint(self.keys):
+            numbers = np.fmax(numbers, self._by_word(_TRUTH.get(k, math.nan) for k in self.keys))
+        if column.levels:
+            values = np.where(self.blank, np.nan, len(column.levels))
+        elif column.date == (self.kind == "date"):
+            values = numbers.copy()
+        else:
+            values = self._days() if column.date else np.full(len(self), np.nan)
+        # A plain 38 comes last, and so wins over 038.
+        for text in sorted(listed, key=lambda text: not PADDED.match(text)):
+            if self.kind == "date":
+                values[numbers == parse_date(text)] = listed[text]
+            elif text.lstrip()[:1] not in LIMIT_SIGNS:
+                values[numbers == _TRUTH.get(fold(text), parse_number(text))] = listed[text]
+        by_key = {fold(text): value for text, value in listed.items() if fold(text)}
+        if by_key and len(self.words) > 1:
+            matched = np.array([word in by_key for word in self.keys])[self.codes]
+            values = np.where(matched, self._by_word(by_key.get(k, 0) for k in self.keys), values)
+        return values
 
-        def read(piece: slice) -> Floats:
-            numbers = self.numbers[piece]
-            values = np.full(len(numbers), other, float) if column.levels else numbers.copy()
-            for number, value in by_number.items():
-                values[numbers == number] = value
-            words = np.isnan(numbers)
-            values[words] = of_words[self.codes[piece][words]]
-            return values
+    def _by_word(self, values: Iterable[float]) -> Floats:
+        spread: Floats = np.fromiter(values, np.float64)[self.codes]
+        return spread
 
-        return read
+    def _days(self) -> Floats:
+        """From words, and from numbers such as 20240131."""
+        days = self._by_word(parse_date(word, self.dates) for word in self.words)
+        packed = (self.numbers >= 1900_00_00) & (self.numbers < 2100_00_00) & (self.codes == 0)
+        distinct, which = np.unique(self.numbers[packed], return_inverse=True)
+        days[packed] = np.array([parse_date(spell(number)) for number in distinct])[which]
+        return days
 
-    def read(self, column: Column, spelt: dict[str, float] | None = None) -> Floats:
-        return self.reader(column, spelt)(slice(None))
+    def unparsed(self, column: Column) -> Bools:
+        """The cells of a number or a date that give no value, and are neither blank nor listed."""
+        markers = dict.fromkeys(column.missing, 0.0)
+        unparsed: Bools = np.isnan(self.read(column, markers)) & ~self.blank
+        return unparsed
 
     def labels(self) -> NDArray[np.uint64]:
         """Equal for equal cells, in any file and process. All blank cells share one."""
@@ -135,62 +187,3 @@ class Cells:
         is_word = np.isnan(self.numbers) | (self.codes > 0)
         # Adding zero turns -0.0 into 0.0.
         return np.where(is_word, of_words, (self.numbers + 0.0).view(np.uint64))
-
-
-class CellsBuilder:
-    """Collects a column piece by piece. Words wait until the file's decimal mark is settled."""
-
-    def __init__(self, decimal: DecimalMark, rows: int = 0) -> None:
-        self.decimal = decimal
-        # Room for the expected `rows`, since joining pieces would hold the column twice.
-        self._numbers = np.empty(rows)
-        self._filled = 0
-        self._codes: dict[int, Codes] = {}
-        self._words = {"": 0}
-
-    @property
-    def has_words(self) -> bool:
-        return len(self._words) > 1
-
-    def code(self, text: str, line: int) -> int:
-        word = tidy(text)
-        if word not in self._words:
-            self.decimal.observe(word, line)
-            self._words[word] = len(self._words)
-        return self._words[word]
-
-    def add(self, numbers: Floats, codes: Codes) -> None:
-        start, self._filled = self._filled, self._filled + len(numbers)
-        if self._filled > len(self._numbers):
-            self._numbers = np.resize(self._numbers, start + self._filled)
-        self._numbers[start : self._filled] = numbers
-        if codes.any():
-            self._codes[start] = codes.astype(np.min_scalar_type(len(self._words)))
-
-    def add_values(self, values: Iterable[object], first_line: int) -> None:
-        numbers, codes = [], []
-        for line, value in enumerate(values, first_line):
-            number, code = math.nan, 0
-            if isinstance(value, float):
-                number = value if math.isfinite(value) else math.nan
-            elif type(value) is int and abs(value) < EXACT_BELOW:
-                number = float(value)
-            elif value is not None:
-                code = self.code(str(value), line)
-            numbers.append(number)
-            codes.append(code)
-        self.add(np.array(numbers, np.float64), np.array(codes, np.uint32))
-
-    def finish(self, mark: Mark) -> Cells:
-        numbers = self._numbers[: self._filled]
-        codes = np.zeros(self._filled, np.min_scalar_type(len(self._words)))
-        while self._codes:
-            start, piece = self._codes.popitem()
-            codes[start : start + len(piece)] = piece
-        spelt = np.array([parse_number(word, mark) for word in self._words])
-        cells = Cells(numbers, codes, tuple(self._words))
-        if np.isnan(spelt).all():
-            return cells
-        np.fmax(numbers, spelt[codes], out=numbers)
-        codes[(np.abs(spelt) < EXACT_BELOW)[codes]] = 0
-        return cells.compact()

@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, zip_longest
 
 import numpy as np
 
 from fedxai_core import limits
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import plural
-from fedxai_core.tables.cells import Cells, CellsBuilder, key, tidy
-from fedxai_core.tables.numbers import DecimalMark, is_number
-from fedxai_core.tables.options import ReadOptions
+from fedxai_core.schema import fold
+from fedxai_core.tables.cells import Cells, tidy
+from fedxai_core.tables.dates import find_order
+from fedxai_core.tables.numbers import LIMIT_SIGNS, is_number
+from fedxai_core.tables.options import DateOrder, ReadOptions
 from fedxai_core.tables.table import Table
 
 # How many lines are looked at for the separator and the header.
@@ -33,7 +37,7 @@ def find_header(head: Sequence[Sequence[str]], options: ReadOptions) -> int:
     usual = sorted(filter(None, counts))[sum(map(bool, counts)) // 2]
     wide = [place for place, count in enumerate(counts) if count > usual / 2]
     for place in wide:
-        if not (numbers := [cell for cell in head[place] if is_number(cell)]):
+        if not (numbers := [cell for cell in head[place] if _is_value(cell)]):
             continue
         above = [before for before in wide if before < place]
         if above:
@@ -48,63 +52,80 @@ def find_header(head: Sequence[Sequence[str]], options: ReadOptions) -> int:
     return max(wide, key=lambda place: counts[place]) + 1
 
 
-class Grid:
-    """The columns below a header, as a format's reader fills them."""
+def _is_value(cell: str) -> bool:
+    """A column may be named >65."""
+    return is_number(cell) and tidy(cell)[0] not in LIMIT_SIGNS
 
-    def __init__(
-        self, names: Sequence[str] | None, width: int, rows: int, decimal: DecimalMark
-    ) -> None:
-        limits.check(width, limits.COLUMNS, "columns")
-        if names is None:
-            names = [f"column{place + 1}" for place in range(width)]
-        self.names = [tidy(name) for name in [*names, *[""] * width][:width]]
-        self.decimal = decimal
-        self.builders = [CellsBuilder(decimal, rows) for _ in self.names]
-        self.notes: list[str] = []
 
-    def finish(self, source: str, dialect: dict[str, str], options: ReadOptions) -> Table:
-        mark = self.decimal.settle()
-        columns = [builder.finish(mark) for builder in self.builders]
-        self.builders.clear()
-        empty = np.ones(len(columns[0]), bool)
-        for cells in columns:
-            empty &= cells.blank
-        rows = np.flatnonzero(~empty)
-        if len(rows) and (between := rows[-1] + 1 - len(rows)):
-            self.notes.append(f"left out {plural(between, 'empty row')}")
-        if options.footer is None and len(rows) > 1:
-            _refuse_total(columns, rows[-1])
-        rows = rows[: max(0, len(rows) - (options.footer or 0))]
-        limits.check(len(rows), limits.ROWS, "rows")
-        unbroken = not len(rows) or rows[-1] + 1 == len(rows)
-        for place in range(len(columns)):
-            columns[place] = columns[place][slice(len(rows)) if unbroken else rows]
-        return Table(self._named(columns), source, dialect | {"decimal": mark}, self.notes)
+def names_in(head: Sequence[Sequence[str]], header: int, width: int) -> list[str]:
+    """Where names repeat, each takes the heading above it, which spans the cells to its right."""
+    limits.check(width, limits.COLUMNS, "columns")
+    if not header:
+        return [f"column{place + 1}" for place in range(width)]
+    names = [tidy(name) for name in [*head[header - 1], *[""] * width][:width]]
+    keys = list(map(fold, names))
+    if header == 1 or len(set(keys) - {""}) == filled(keys):
+        return names
+    above = [tidy(cell) for cell, _ in zip_longest(head[header - 2], names, fillvalue="")]
+    headings = accumulate(above, lambda left, own: own or left)
+    joined = [
+        f"{heading} {name}".strip() if name and keys.count(fold(name)) > 1 else name or own
+        for name, own, heading in zip(names, above, headings, strict=False)
+    ]
+    return joined if len(set(map(fold, joined)) - {""}) == filled(joined) else names
 
-    def _named(self, columns: Sequence[Cells]) -> dict[str, Cells]:
-        named: dict[str, Cells] = {}
-        places: dict[str, int] = {}
-        for place, (name, cells) in enumerate(zip(self.names, columns, strict=True)):
-            first = places.setdefault(key(name), place)
-            if not name:
-                if not cells.blank.all():
-                    self.notes.append(f"left out column {place + 1}, which has no name")
-            elif first == place:
-                named[name] = cells
-            else:
-                require(
-                    cells.equals(columns[first]),
-                    f"columns {first + 1} and {place + 1} differ, but both are named {name!r}: "
-                    "rename one",
-                )
-                self.notes.append(f"left out column {place + 1}, a second copy of {name!r}")
-        return named
+
+def with_date_order(columns: Sequence[Cells], given: DateOrder | None = None) -> list[Cells]:
+    order = given or find_order(word for cells in columns for word in cells.words[:5000])
+    return [replace(cells, dates=order) for cells in columns]
+
+
+def assemble(
+    names: Sequence[str],
+    columns: Sequence[Cells],
+    source: str,
+    dialect: dict[str, str],
+    options: ReadOptions,
+    notes: Sequence[str] = (),
+) -> Table:
+    """The table in these columns, without empty rows, the footer, and columns with no name."""
+    require(columns, "it has no column of numbers or text")
+    notes = list(notes)
+    rows = np.flatnonzero(~np.logical_and.reduce([cells.blank for cells in columns]))
+    if len(rows) and (between := rows[-1] + 1 - len(rows)):
+        notes.append(f"left out {plural(between, 'empty row')}")
+    # Only people put totals under a table, and they do so below a header.
+    if options.footer is None and len(rows) > 1 and "header" in dialect:
+        _refuse_total(columns, rows[-1])
+    rows = rows[: max(0, len(rows) - (options.footer or 0))]
+    limits.check(len(rows), limits.ROWS, "rows")
+    which = slice(len(rows)) if not len(rows) or rows[-1] + 1 == len(rows) else rows
+    columns = with_date_order([cells[which] for cells in columns], options.dates)
+    if columns[0].dates:
+        dialect = dialect | {"dates": columns[0].dates}
+    named: dict[str, Cells] = {}
+    places: dict[str, int] = {}
+    for place, (name, cells) in enumerate(zip(map(tidy, names), columns, strict=True)):
+        first = places.setdefault(fold(name), place)
+        if not name:
+            if not cells.blank.all():
+                notes.append(f"left out column {place + 1}, which has no name")
+        elif first == place:
+            named[name] = cells
+        else:
+            require(
+                np.array_equal(cells.labels(), columns[first].labels()),
+                f"columns {first + 1} and {place + 1} differ, but both are named {name!r}: "
+                "rename one",
+            )
+            notes.append(f"left out column {place + 1}, a second copy of {name!r}")
+    return Table(named, source, dialect, notes)
 
 
 def _refuse_total(columns: Sequence[Cells], last: int) -> None:
     """A row of totals would be learned from as one very large row."""
     cells = next(cells for cells in columns if cells.text(last))
-    if _TOTAL.fullmatch(key(cells.text(last))) and (cells.codes == cells.codes[last]).sum() == 1:
+    if _TOTAL.fullmatch(fold(cells.text(last))) and (cells.codes == cells.codes[last]).sum() == 1:
         raise FedxaiError(
             f"the last line starts with {cells.text(last)!r}, like a row of totals: "
             "set footer to 1 to leave it out, or to 0 to keep it"

@@ -12,43 +12,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from fedxai_core import limits
 from fedxai_core.errors import require
 from fedxai_core.schema import fold
+from fedxai_core.tables.arrow import parse_text, split_lines
 from fedxai_core.tables.catalogue import Dialect
 
 LONGEST_LINE = 2**20
-
-
-def parse(text: bytes, separator: str, width: int, wanted: Sequence[int], ragged: Any) -> Any:
-    """The `wanted` cells of UTF-8 `text`, as an Arrow table of strings. `ragged` is called with
-    each row that has not `width` cells, and returns "skip"."""
-    names = [str(place) for place in range(width)]
-    # Arrow's threads must hold none of Python's memory. The first line feed keeps Arrow from
-    # taking a byte-order mark off whichever line comes first.
-    copy = pa.BufferOutputStream()
-    copy.write(b"\n")
-    copy.write(text)
-    return pyarrow.csv.read_csv(
-        copy.getvalue(),
-        pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=16 * LONGEST_LINE, column_names=names
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, invalid_row_handler=ragged
-        ),
-        pyarrow.csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(names, pa.string()),
-            include_columns=[names[place] for place in wanted],
-            null_values=[""],
-            strings_can_be_null=True,
-        ),
-    )
 
 
 class Lines:
@@ -88,11 +60,11 @@ class Lines:
         wanted = sorted(set(self._places))
         for block in self._blocks():
             text = block.decode(self._encoding, "backslashreplace").encode()
-            table = parse(self._sound(text), self._separator, self._width, wanted, self._drop)
+            table = parse_text(self._sound(text), self._separator, self._width, wanted, self._drop)
             yield [table[str(place)] for place in self._places]
 
-    def _drop(self, _: object) -> str:
-        self.dropped += 1
+    def _drop(self, row: Any) -> str:
+        self.dropped += bool(row.text.strip(f"{self._separator} \x1a"))
         return "skip"
 
     def _blocks(self) -> Iterator[bytes]:
@@ -112,7 +84,7 @@ class Lines:
         text = (text + b"\n").replace(b"\r\n", b"\n") if b"\r" in text else text
         if b'"' not in text and b"\r" not in text:
             return text
-        lines = pc.split_pattern(pa.array([text], pa.binary()), b"\n").flatten()
+        lines = split_lines(text)
         closed = lines.filter(pc.match_substring_regex(lines, self._closed))
         self.dropped += len(lines) - len(closed)
         return text if len(closed) == len(lines) else b"\n".join(closed.to_pylist())

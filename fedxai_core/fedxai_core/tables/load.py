@@ -6,7 +6,7 @@ Errors name a cause, and never a cell or a count, so they may go into a client's
 import gzip
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,13 @@ NEARLY_FULL = 0.8
 
 @dataclass(frozen=True, repr=False)
 class Loaded:
-    """`unparsed` counts lines that were no row, and `anonymous` rows without a person."""
+    """`unparsed` counts lines that were no row, and `anonymous` rows without a person.
+    `strange` counts each column's cells that are not of its kind, or are no listed level."""
 
     slots: Slots
     unparsed: int
     anonymous: int
+    strange: list[int]
 
     @property
     def nearly_full(self) -> bool:
@@ -41,7 +43,7 @@ def load_blocks(catalogue: Catalogue, blocks: Iterable[Sequence[Cells]]) -> Load
     """Each block has the cells of `catalogue.sources`, in that order."""
     values: Floats = np.empty((len(catalogue.columns), catalogue.slots))
     persons: NDArray[np.uint64] = np.empty(catalogue.slots, np.uint64)
-    rows = anonymous = 0
+    rows, anonymous, strange = 0, 0, [0] * len(values)
     for block in blocks:
         kept = ~np.logical_and.reduce([cells.blank for cells in block])
         if catalogue.person_column:
@@ -50,12 +52,18 @@ def load_blocks(catalogue: Catalogue, blocks: Iterable[Sequence[Cells]]) -> Load
             kept &= ~block[-1].absent
         piece = slice(rows, rows := rows + int(kept.sum()))
         require(rows <= catalogue.slots, "it has more rows than the catalogue has `slots`")
-        for line, column, cells in zip(values, catalogue.columns, block, strict=False):
-            line[piece] = column.read(cells)[kept]
+        for place, (column, cells) in enumerate(zip(catalogue.columns, block, strict=False)):
+            values[place, piece] = (read := column.read(cells))[kept]
+            if column.levels:
+                strange[place] += int((read == len(column.levels)).sum())
+            elif (doubtful := np.isnan(read) & ~cells.blank).any():
+                strange[place] += int(
+                    (doubtful & cells.unparsed(column.local) & ~cells.absent).sum()
+                )
         if catalogue.person_column:
             persons[piece] = block[-1].labels()[kept]
     known = persons[:rows] if catalogue.person_column else None
-    return Loaded(Slots.of(catalogue.offer, values[:, :rows], known), 0, anonymous)
+    return Loaded(Slots.of(catalogue.offer, values[:, :rows], known), 0, anonymous, strange)
 
 
 def load_file(path: Path, catalogue: Catalogue) -> Loaded:
@@ -75,8 +83,7 @@ def load_file(path: Path, catalogue: Catalogue) -> Loaded:
             if dialect.format == "parquet":
                 return load(_parquet_blocks(file, catalogue.sources))
             lines = Lines(file, dialect, catalogue.sources)  # type: ignore[arg-type]
-            loaded = load(lines)
-            return Loaded(loaded.slots, lines.dropped, loaded.anonymous)
+            return replace(load(lines), unparsed=lines.dropped)
     except FedxaiError as error:
         raise FedxaiError(f"{path}: {error}") from None
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:

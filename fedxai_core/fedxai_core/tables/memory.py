@@ -1,71 +1,103 @@
 """Tables from what a Python caller holds: a data frame, columns, records or an array."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fedxai_core.errors import require
-from fedxai_core.schema import Schema
-from fedxai_core.tables.cells import Cells, key
+from fedxai_core.schema import Schema, fold
+from fedxai_core.tables.cells import Cells
+from fedxai_core.tables.layout import with_date_order
 from fedxai_core.tables.numbers import is_number
 from fedxai_core.tables.table import Table
 
 
+def table_of(data: Any, names: Iterable[Any] | None = None) -> Table:
+    """From a data frame or a mapping of names to columns: all of them, or those in `names`."""
+    names = list(_names(data) if names is None else names)
+    require(len(set(map(str, names))) == len(names), "the data names a column twice")
+    columns = with_date_order([cells_of_column(data[name]) for name in names])
+    require(len(set(map(len, columns))) <= 1, "the columns differ in length")
+    return Table(dict(zip(map(str, names), columns, strict=True)), "it")
+
+
+def _names(data: Any) -> list[Any]:
+    return list(data if isinstance(data, Mapping) else getattr(data, "column_names", data.columns))
+
+
 def as_table(data: Any, schema: Schema) -> Table:
-    """Names are matched where there are any. An array's columns are the inputs, in order."""
+    """Names are matched where there are any. An array's columns are the inputs, in order, with
+    dates in days since 1970."""
     if isinstance(data, Table):
         return data
     if isinstance(data, Sequence) and data and isinstance(data[0], Mapping):
         return _of_records(data, schema)
     if hasattr(data, "columns") or isinstance(data, Mapping):
-        wanted = {key(column.name) for column in schema.inputs}
-        names = list(data if isinstance(data, Mapping) else data.columns)
-        used = [name for name in names if key(str(name)) in wanted]
-        used = used if len(used) >= len(wanted) else names
-        require(len(set(used)) == len(used), "the data names a column twice")
-        columns = {str(name): _cells(data[name]) for name in used}
-        require(len(set(map(len, columns.values()))) <= 1, "the columns differ in length")
-        return Table(columns, "it")
+        given = {fold(str(name)) for name in _names(data)}
+        if not given >= {fold(column.name) for column in schema.inputs}:
+            return table_of(data)
+        wanted = {fold(c.name) for c in (*schema.inputs, schema.exposure) if c}
+        return table_of(data, (name for name in _names(data) if fold(str(name)) in wanted))
     array = data if isinstance(data, np.ndarray) else np.array(data, object)
     require(
         array.shape[1:] == (len(schema.inputs),),
         f"an array needs the shape (rows, {len(schema.inputs)}), and this one has {array.shape}",
     )
-    for column in schema.inputs:
+    columns = {}
+    for column, values in zip(schema.inputs, array.T, strict=True):
         require(
             array.dtype.kind in "OU" or all(map(is_number, column.levels)),
             f"input {column.name!r} is text, which an array of numbers cannot hold",
         )
-    return Table({c.name: _cells(values) for c, values in zip(schema.inputs, array.T, strict=True)})
+        cells = cells_of_column(values)
+        days = column.date and array.dtype.kind == "f"
+        columns[column.name] = replace(cells, kind="date") if days else cells
+    return Table(columns)
 
 
-def _cells(values: Any) -> Cells:
-    if isinstance(values, list | tuple):
-        return Cells.of_values(values)
-    if hasattr(values, "isna") and np.asarray(values[:0]).dtype.kind not in "fiu":
-        # pandas has missing values of its own, which would be taken for words.
-        return Cells.of_values(values.to_numpy(object, na_value=None).tolist())
-    array = np.asarray(values)
-    require(array.ndim == 1, "each column must be a list of values")
-    if array.dtype.kind in "fiu":
-        return Cells.of_numbers(array.astype(np.float64))
-    return Cells.of_values(array.tolist())
+def cells_of_column(values: Any) -> Cells:
+    """From a list, a numpy or Arrow array, or a pandas series of any type."""
+    if isinstance(values, list | tuple | range):
+        values = np.fromiter(values, object, len(values))
+    if str(getattr(values, "dtype", "")) == "category":
+        levels = getattr(values, "cat", values)
+        cells = Cells.of_values([*levels.categories.tolist(), None])[np.asarray(levels.codes)]
+        return replace(cells, kind="category")
+    if not hasattr(values, "isna") and not hasattr(values, "null_count"):
+        values = np.asarray(values)
+    require(getattr(values, "ndim", 1) == 1, "each column must be a list of values")
+    if (dtype := getattr(values, "dtype", None)) == np.dtype(np.float64):
+        return Cells.of_numbers(np.asarray(values))
+    if dtype is None or dtype != np.dtype(object):
+        import pyarrow as pa
+
+        from fedxai_core.tables.arrow import cells_of
+
+        with suppress(pa.ArrowException, TypeError):
+            arrow = values if dtype is None else pa.array(values, from_pandas=True)
+            if not isinstance(arrow.type, pa.ExtensionType):
+                return cells_of(arrow)
+    # pandas has missing values of its own, which would be taken for words.
+    lacking = ("NAType", "NaTType")
+    return Cells.of_values(None if type(v).__name__ in lacking else v for v in values)
 
 
 def _of_records(records: Sequence[Mapping[str, object]], schema: Schema) -> Table:
     """Every record names every input, so that a misspelt name is not taken for a missing value."""
-    keys = [key(column.name) for column in schema.inputs]
+    columns = list(schema.inputs)
+    if schema.exposure and fold(schema.exposure.name) in map(fold, map(str, records[0])):
+        columns.append(schema.exposure)
     layouts: dict[tuple[str, ...], list[str]] = {}
     rows = []
     for number, record in enumerate(records, 1):
         if (layout := tuple(record)) not in layouts:
-            names = {key(str(name)): name for name in layout}
+            names = {fold(str(name)): name for name in layout}
             require(len(names) == len(layout), f"row {number} names an input twice")
-            absent = [c.name for c, k in zip(schema.inputs, keys, strict=True) if k not in names]
-            lacking = ", ".join(map(repr, absent))
-            require(not absent, f"row {number} lacks {lacking}: give null for a missing value")
-            layouts[layout] = [names[folded] for folded in keys]
+            lacking = ", ".join(repr(c.name) for c in columns if fold(c.name) not in names)
+            require(not lacking, f"row {number} lacks {lacking}: give null for a missing value")
+            layouts[layout] = [names[fold(column.name)] for column in columns]
         rows.append([record[name] for name in layouts[layout]])
-    columns = zip(schema.inputs, zip(*rows, strict=True), strict=True)
-    return Table({column.name: Cells.of_values(values) for column, values in columns})
+    return table_of(dict(zip((c.name for c in columns), zip(*rows, strict=True), strict=True)))

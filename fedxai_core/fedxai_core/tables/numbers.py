@@ -3,11 +3,14 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 
-from fedxai_core.errors import FedxaiError
+from fedxai_core.errors import require
 from fedxai_core.tables.options import Mark
 
 MARKS: tuple[Mark, Mark] = (".", ",")
+
+LIMIT_SIGNS = "<>≤≥"
 
 _UNIT = "[$€£¥%]? ?"
 _DRESSED = re.compile(
@@ -25,10 +28,15 @@ _TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MAR
 
 
 def parse_number(text: str, mark: Mark = ".") -> float:
-    """The finite number that `text` spells with that decimal mark, or else NaN."""
+    """The finite number that `text` spells with that decimal mark, or else NaN.
+
+    A value at a limit, such as > 89 or <0.5, is that limit.
+    """
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_TYPESET)
-    dressed = _DRESSED.fullmatch(text.strip())
+    if (text := text.strip()) and text[0] in LIMIT_SIGNS:
+        text = text[1:].removeprefix("=").lstrip()
+    dressed = _DRESSED.fullmatch(text)
     if not dressed or not _BODY[mark].fullmatch(body := dressed["body"].rstrip()):
         return math.nan
     number = float(re.sub(rf"[^\d{mark}eE+-]", "", body).replace(",", "."))
@@ -41,40 +49,23 @@ def is_number(text: str) -> bool:
     return any(not math.isnan(parse_number(text, mark)) for mark in MARKS)
 
 
-class DecimalMark:
-    """Settles a file's decimal mark from cells such as 0,5 that can be read in one way only.
+def find_mark(cells: Iterable[tuple[int, str]], point_is_usual: bool = True) -> Mark:
+    """A file's decimal mark, from (line, text) such as 0,5 that can be read in one way only.
 
-    Adding rows can turn an accepted file into a refused one, but never changes how another
-    cell is read: evidence for both marks is a refusal, and so is none where it matters.
+    Evidence for both marks is a refusal, and so is none where it matters.
     """
-
-    def __init__(self, given: Mark | None, point_is_usual: bool = True) -> None:
-        self.mark = given
-        self._given = given is not None
-        self._point_is_usual = point_is_usual
-        self._witness = ""
-        self._doubt = ""
-
-    def observe(self, text: str, line: int) -> None:
-        if self._given or not ("." in text or "," in text or not text.isascii()):
-            return
+    shown: dict[Mark, str] = {}
+    doubt = ""
+    for line, text in cells:
         point, comma = (parse_number(text, mark) for mark in MARKS)
-        if point == comma or (math.isnan(point) and math.isnan(comma)):
-            return
         where = f"line {line} has {text.strip()!r}"
-        mark: Mark = "," if math.isnan(point) else "."
-        if not math.isnan(point + comma) and not ("." in text and self._point_is_usual):
-            self._doubt = self._doubt or f"{where}, which is either {point:g} or {comma:g}"
-        elif self.mark is None:
-            self.mark, self._witness = mark, where
-        elif self.mark != mark:
-            raise _ambiguous(f"{where} but {self._witness}, so the decimal mark is unclear")
-
-    def settle(self) -> Mark:
-        if self.mark is None and self._doubt:
-            raise _ambiguous(self._doubt)
-        return self.mark or "."
-
-
-def _ambiguous(cause: str) -> FedxaiError:
-    return FedxaiError(f"{cause}: set decimal to '.' or ','")
+        if point == comma or (math.isnan(point) and math.isnan(comma)):
+            continue
+        if math.isnan(point + comma) or ("." in text and point_is_usual):
+            shown.setdefault("," if math.isnan(point) else ".", where)
+        else:
+            doubt = doubt or f"{where}, which is either {point:g} or {comma:g}"
+    if len(shown) == 2:
+        doubt = f"{' but '.join(reversed(shown.values()))}, so the decimal mark is unclear"
+    require(len(shown) == 1 or not doubt, f"{doubt}: set decimal to '.' or ','")
+    return next(iter(shown), ".")

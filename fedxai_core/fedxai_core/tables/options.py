@@ -14,6 +14,7 @@ class ReadOptions(Value, frozen=True, omit_defaults=True):
 
     `header` is the line of the column names, or 0 if there is none. `footer` is the number of
     rows to leave out at the end. `skip_ragged` leaves out rows with too few or too many cells.
+    `dates` says how 01/02/2024 is read.
     """
 
     separator: str | None = None
@@ -23,11 +24,12 @@ class ReadOptions(Value, frozen=True, omit_defaults=True):
     footer: int | None = None
     sheet: str | None = None
     skip_ragged: bool = False
+    dates: DateOrder | None = None
 
     def __post_init__(self) -> None:
-        if self.separator is not None and self.separator != "tab":
+        if self.separator is not None and self.separator not in ("tab", "space"):
             usable = len(self.separator.encode()) == 1 and self.separator not in '"\r\n\0'
-            require(usable, "separator must be one ASCII character, such as ;, or tab")
+            require(usable, "separator must be one ASCII character, such as ;, or tab or space")
         require(self.decimal in (None, ".", ","), "decimal must be a point or a comma")
         require(0 <= (self.header or 0) <= 1000, "header must be a line from 1 to 1000, or 0")
         require((self.footer or 0) >= 0, "footer must be a number of rows")

@@ -8,13 +8,13 @@ from fedxai_core.codec import Floats, Value
 from fedxai_core.errors import require
 from fedxai_core.formats import figure, plural
 from fedxai_core.schema import Column, Rows, Schema
-from fedxai_core.tables.cells import key
-from fedxai_core.tables.draft import MISSING_WORDS
+from fedxai_core.tables.profile import repeats
 from fedxai_core.tables.table import Table
 
 # Correlations are taken on at most this many rows, evenly spaced.
 _SAMPLE_ROWS = 20_000
 _GIVES_AWAY = 0.995
+_TAKE_OUT = "Take it out of the inputs unless it is known before the target is"
 
 
 class Reading(Value, frozen=True):
@@ -35,7 +35,8 @@ class Reading(Value, frozen=True):
 
     @property
     def complaint(self) -> str:
-        what = "not a listed level" if self.column.levels else "not a number"
+        kind = "a date" if self.column.date else "a number"
+        what = "not a listed level" if self.column.levels else f"not {kind}"
         return f"{self.column.name}: {self.example!r} in row {self.row} is {what}"
 
 
@@ -47,9 +48,7 @@ def reading(table: Table, column: Column) -> Reading:
     if column.levels:
         strange = values == len(column.levels)
     else:
-        markers = set(map(key, ("", *column.missing)))
-        odd = [word not in markers and not MISSING_WORDS.fullmatch(word) for word in cells.keys]
-        strange = missing & np.array(odd)[cells.codes]
+        strange = cells.unparsed(column) & ~cells.absent
         if not missing.all():
             known = values[~missing] if missing.any() else values
             low, mean, high = (
@@ -69,37 +68,73 @@ def inputs_to_predict(table: Table, schema: Schema) -> tuple[Floats, list[Readin
     the mean would hide a mistake behind plausible predictions.
     """
     table.require_for_owner([column.name for column in schema.inputs])
-    doubtful = (c for c in schema.inputs if c.levels or len(table[c.name].words) > 1)
+    doubtful = (c for c in schema.inputs if table[c.name].unparsed(c).any() or c.levels)
     found = [seen for column in doubtful if (seen := reading(table, column)).strange]
     for seen in found:
         require(seen.column.levels or seen.strange <= len(table) - seen.missing, seen.complaint)
     return table.inputs(schema), found
 
 
-def warnings(table: Table, schema: Schema, ids: Sequence[str]) -> list[str]:
+def warnings(table: Table, schema: Schema, ids: Sequence[str] = ()) -> list[str]:
+    """`ids` are columns that may name persons, where each row is taken to be another person."""
     rows, kept = table.rows(schema)
-    found = []
+    found = [*repeated_ids(table, ids), *duplicates(table)]
     if not kept.all():
         found.append(f"{plural((~kept).sum(), 'row')} without a target will be left out")
-    for name in ids:
-        counts = np.unique(table.labels(name)[~table[name].blank], return_counts=True)[1]
-        if counts.max() > 1 and counts.mean() > 1.05:
-            found.append(
-                f"{name}: {len(counts):,} ids have {counts.min():,} to {counts.max():,} rows each. "
-                "If they are people, set personColumn and maxRowsPerPerson in the client's "
-                "policy: otherwise the guarantee covers a row, and not a person"
-            )
+    for column, values in zip(schema.inputs, rows.x.T, strict=True):
+        if len(rows) and np.isnan(values).all():
+            found.append(f"{column.name}: it has no value wherever there is a target")
     if len(rows) >= 20:
         found += _wild_values(rows, schema)
         with np.errstate(all="ignore"):
-            found += _twins(rows[:: len(rows) // _SAMPLE_ROWS + 1], schema)
+            some = rows[:: len(rows) // _SAMPLE_ROWS + 1]
+            found += [*_twins(some, schema), *_recodings(some, schema)]
     return found
+
+
+def repeated_ids(table: Table, ids: Sequence[str]) -> Iterator[str]:
+    for name in ids:
+        if repeats(cells := table[name]):
+            counts = np.unique(cells.labels()[~cells.absent], return_counts=True)[1]
+            yield (
+                f"{name}: {len(counts):,} ids have {counts.min():,} to {counts.max():,} rows each. "
+                "If they are people, give it as --person-column: otherwise the guarantee covers "
+                "a row, and not a person"
+            )
+
+
+def duplicates(table: Table) -> Iterator[str]:
+    """Rows that are equal in every column, if there are more than chance would give."""
+    hashes, chance = np.zeros(len(table), np.uint64), 1.0
+    random = np.random.default_rng(0)
+    for name in table.columns:
+        _, which, counts = np.unique(table.labels(name), return_inverse=True, return_counts=True)
+        hashes += random.integers(2**64, size=len(counts), dtype=np.uint64)[which]
+        chance *= float(((counts / max(len(table), 1)) ** 2).sum())
+    copies = len(table) - len(np.unique(hashes))
+    if copies > 3 * chance * len(table) ** 2 / 2:
+        yield (
+            f"{plural(copies, 'row')} of {len(table):,} are duplicates of an earlier row. Where "
+            "they are one person twice, remove them or name the person column"
+        )
+
+
+def _recodings(rows: Rows, schema: Schema) -> Iterator[str]:
+    """Inputs whose few values each go with one value of the target."""
+    for column, values in zip(schema.inputs, rows.x.T, strict=True):
+        known = ~np.isnan(values)
+        distinct, groups = np.unique(values[known], return_inverse=True)
+        if column.levels and len(distinct) > 1 and known.sum() >= 10 * len(distinct):
+            ranks = _ranks(rows.y[known])
+            means = np.bincount(groups, ranks) / np.bincount(groups)
+            if np.std(means[groups]) > _GIVES_AWAY * np.std(ranks) > 0:
+                yield f"{column.name}: it seems to give the target away. {_TAKE_OUT}"
 
 
 def _wild_values(rows: Rows, schema: Schema) -> Iterator[str]:
     for column, values in zip((*schema.inputs, schema.target), (*rows.x.T, rows.y), strict=True):
         sample = values[:: len(values) // _SAMPLE_ROWS + 1]
-        if column.levels or np.isnan(sample).all():
+        if column.levels or column.date or np.isnan(sample).all():
             continue
         low, high = np.nanquantile(sample, [0.02, 0.98], method="nearest")
         for extreme in (np.nanmin(values), np.nanmax(values)):
@@ -129,7 +164,7 @@ def _twins(rows: Rows, schema: Schema) -> Iterator[str]:
                 alone = True
                 yield (
                     f"{name}: it seems to give the target away (rank correlation {match:.3f}). "
-                    "Take it out of the schema unless it is known before the target is"
+                    f"{_TAKE_OUT}"
                 )
     table = np.column_stack([*numeric.values(), rows.y])
     table = table[~np.isnan(table).any(axis=1)]

@@ -1,33 +1,39 @@
 """A generated sample: stays at unlike hospitals. No row describes a real person."""
 
-import csv
 import io
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedxai_core import limits
 from fedxai_core.errors import require
-from fedxai_core.schema import Column, Schema
+from fedxai_core.schema import Column, Schema, fold
 from fedxai_core.tables.catalogue import Catalogue, CatalogueColumn, round_figure
 from fedxai_core.tables.cells import Cells
 from fedxai_core.tables.table import Table
+from fedxai_core.tables.write import write_text
 
 DESCRIPTION = "a generated sample of hospital stays (no real people)"
 
 _ADMISSIONS = ("emergency", "planned")
+_COLUMNS = (
+    Column("age (years)"),
+    Column("CRP (mg/L)"),
+    Column("eGFR (mL/min)"),
+    Column("BMI (kg/m2)"),
+    Column("admission", _ADMISSIONS),
+    Column("stay (days)"),
+)
+_READMITTED = Column("readmitted", ("no", "yes"))
 
 
-def sample_schema() -> Schema:
-    return Schema(
-        Column("stay (days)"),
-        (
-            Column("age (years)"),
-            Column("CRP (mg/L)"),
-            Column("eGFR (mL/min)"),
-            Column("BMI (kg/m2)"),
-            Column("admission", _ADMISSIONS),
-        ),
-    )
+def sample_schema(target: str | None = None) -> Schema:
+    """For the stay, or for another `target`. Being readmitted comes later, so it is no input."""
+    targets = {fold(column.name): column for column in (*_COLUMNS, _READMITTED)}
+    names = ", ".join(repr(column.name) for column in targets.values())
+    require(target is None or fold(target) in targets, f"the sample has the columns {names}")
+    label = _COLUMNS[-1] if target is None else targets[fold(target)]
+    return Schema(label, tuple(column for column in _COLUMNS if column != label))
 
 
 def sample_table(site: int, sites: int = 5) -> Table:
@@ -61,24 +67,32 @@ def sample_table(site: int, sites: int = 5) -> Table:
     stay = np.maximum(stay + random.normal(0, 0.7, rows), 0.5)
     bmi[random.random(rows) < 0.02 + 0.06 * acuity] = np.nan
 
-    schema = sample_schema()
+    log_odds = -2.6 + 0.6 * emergency + 0.03 * np.maximum(70 - egfr, 0) + 0.18 * stay.clip(0, 12)
+    readmitted = random.random(rows) < 1 / (1 + np.exp(-log_odds))
+
+    def words(column: Column, index: NDArray[np.bool_]) -> Cells:
+        return Cells(np.full(rows, np.nan), (1 + index).astype(np.uint8), ("", *column.levels))
+
     cells = [
         *map(Cells.of_numbers, (age.round(), crp.round(), egfr.round(), bmi.round(1))),
-        Cells(np.full(rows, np.nan), (2 - emergency).astype(np.uint8), ("", *_ADMISSIONS)),
+        words(_COLUMNS[4], ~emergency),
+        words(_READMITTED, readmitted),
         Cells.of_numbers(stay.round(1)),
     ]
-    names = [column.name for column in (*schema.inputs, schema.target)]
+    names = [column.name for column in (*_COLUMNS[:-1], _READMITTED, _COLUMNS[-1])]
     return Table(dict(zip(names, cells, strict=True)), f"hospital {site + 1} of {DESCRIPTION}")
 
 
-def sample_catalogue(site: int, sites: int = 5) -> Catalogue:
-    columns = tuple(map(CatalogueColumn.of, sample_schema().columns))
-    slots = round_figure(len(sample_table(site, sites)))
-    return Catalogue(version=1, each_row_is_a_person=True, slots=slots, columns=columns)
+def sample_catalogue(site: int, sites: int = 5, *, of_csv: bool = False) -> Catalogue:
+    """For `sample_table`, or else, with room to grow, for `sample_csv`."""
+    columns = _COLUMNS if of_csv else (*_COLUMNS, _READMITTED)
+    slots = round_figure(len(sample_table(site, sites)) * (1.5 if of_csv else 1))
+    offered = tuple(map(CatalogueColumn.of, columns))
+    return Catalogue(version=1, each_row_is_a_person=True, slots=slots, columns=offered)
 
 
 def sample_csv(site: int, sites: int = 5) -> str:
+    """The stay and its inputs. A draft would take a second outcome for an input."""
     table, text = sample_table(site, sites), io.StringIO()
-    columns = [map(table[name].text, range(len(table))) for name in table.columns]
-    csv.writer(text, lineterminator="\n").writerows([table.columns, *zip(*columns, strict=True)])
+    write_text(Table({column.name: table[column.name] for column in _COLUMNS}), text)
     return text.getvalue()

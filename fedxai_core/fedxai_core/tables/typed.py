@@ -1,42 +1,51 @@
-"""Formats whose cells have types: Parquet and spreadsheets."""
+"""Formats whose cells have types: Parquet, spreadsheets, and the files of Stata, SPSS and SAS."""
 
-from collections.abc import Sequence
+import re
+from dataclasses import replace
 from functools import partial
-from typing import BinaryIO
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from fedxai_core import limits
 from fedxai_core.errors import FedxaiError, require
-from fedxai_core.tables.cells import key
-from fedxai_core.tables.layout import HEAD_LINES, Grid, find_header
-from fedxai_core.tables.numbers import DecimalMark
+from fedxai_core.schema import fold
+from fedxai_core.tables.cells import Cells, spell
+from fedxai_core.tables.layout import HEAD_LINES, assemble, find_header, names_in
+from fedxai_core.tables.memory import cells_of_column
+from fedxai_core.tables.numbers import find_mark
 from fedxai_core.tables.options import ReadOptions
 from fedxai_core.tables.table import Table
 
-_BATCH_ROWS = 2**13
-
 
 def read_parquet(file: BinaryIO, source: str, options: ReadOptions) -> Table:
+    """Lists and structs are passed over. So is a pandas index, unless it has a name."""
     import pyarrow as pa
     import pyarrow.parquet
 
-    from fedxai_core.tables.arrow import add_array
+    from fedxai_core.tables.arrow import cells_of, is_text, marked_cells
 
     try:
-        parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**16)
+        parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
         limits.check(parquet.metadata.num_rows, limits.ROWS, "rows")
-        names = [field.name for field in parquet.schema_arrow if not pa.types.is_nested(field.type)]
-        require(names, "it has no column of numbers or text")
-        grid = Grid(names, len(names), parquet.metadata.num_rows, DecimalMark(options.decimal))
-        first = 1
-        for batch in parquet.iter_batches(_BATCH_ROWS, columns=names, use_threads=False):
-            for builder, values in zip(grid.builders, batch.columns, strict=True):
-                add_array(builder, values, first.__add__)
-            first += len(batch)
-    except (pa.ArrowException, OSError) as error:
+        fields = parquet.schema_arrow
+        limits.check(len(fields), limits.COLUMNS, "columns")
+        index = (fields.pandas_metadata or {}).get("index_columns", [])
+        names = [field.name for field in fields if not pa.types.is_nested(field.type)]
+        names = [name for name in names if not re.fullmatch(r"__index_level_\d+__", name)]
+        require(len(set(names)) == len(names), "it names a column twice")
+        names.sort(key=lambda name: name not in index)
+
+        def column(name: str) -> Any:
+            return parquet.read([name], use_threads=False)[name]
+
+        texts = (column(n).cast(pa.string()) for n in names if is_text(fields.field(n).type))
+        marked = ((row + 1, cell) for values in texts for row, cell in marked_cells(values))
+        mark = options.decimal or find_mark(marked)
+        columns = [cells_of(column(name), mark) for name in names]
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise FedxaiError(f"it cannot be read as Parquet: {error}") from None
-    del parquet
-    pa.default_memory_pool().release_unused()
-    return grid.finish(source, {"format": "Parquet"}, options)
+    return assemble(names, columns, source, {"format": "parquet", "decimal": mark}, options)
 
 
 def read_spreadsheet(file: BinaryIO, source: str, options: ReadOptions) -> Table:
@@ -50,25 +59,60 @@ def read_spreadsheet(file: BinaryIO, source: str, options: ReadOptions) -> Table
             shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == visible]
             sheets = [name for name in shown if load(name).height > 1] or shown
         else:
-            sheets = [name for name in book.sheet_names if key(name) == key(options.sheet)]
+            sheets = [name for name in book.sheet_names if fold(name) == fold(options.sheet)]
         choice = ", ".join(map(repr, sheets or book.sheet_names))
         require(len(sheets) == 1, f"set sheet to one of its sheets: {choice}")
         sheet = load(sheets[0])
         limits.check(sheet.width, limits.COLUMNS, "columns")
-        rows: Sequence[Sequence[object]] = sheet.to_python(skip_empty_area=False)
+        require(sheet.height, "the file is empty")
+        top = islice(sheet.iter_rows(), HEAD_LINES + (options.header or 0))
+        head = [[spell(c) if isinstance(c, float) else str(c) for c in row] for row in top]
+        header = find_header(head, options)
+        # A row at a time: one stray cell can leave a million empty rows above it.
+        below = islice(enumerate(sheet.iter_rows(), 1), header, None)
+        rows = {line: row for line, row in below if row.count("") < len(row)}
     except calamine.CalamineError as error:
         raise FedxaiError(f"it cannot be read as a spreadsheet: {error}") from None
-    require(rows, "the file is empty")
-    head = [list(map(_text, row)) for row in rows[: HEAD_LINES + (options.header or 0)]]
-    header = find_header(head, options)
-    grid = Grid(
-        head[header - 1] if header else None, len(head[0]), len(rows), DecimalMark(options.decimal)
-    )
-    for place, builder in enumerate(grid.builders):
-        builder.add_values((row[place] for row in rows[header:]), header + 1)
-    dialect = {"format": "spreadsheet", "sheet": sheets[0], "header": str(header)}
-    return grid.finish(source, dialect, options)
+    texts = ((n, c) for n, row in rows.items() for c in row if isinstance(c, str) and c)
+    mark = options.decimal or find_mark(texts)
+    columns = [Cells.of_values((r[n] for r in rows.values()), mark) for n in range(sheet.width)]
+    dialect = {"format": "spreadsheet", "sheet": sheets[0], "header": str(header), "decimal": mark}
+    return assemble(names_in(head, header, sheet.width), columns, source, dialect, options)
 
 
-def _text(value: object) -> str:
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+def read_labelled(form: str, file: BinaryIO, source: str, options: ReadOptions) -> Table:
+    """Declared missing codes are blank. SAS keeps labels in a catalog file beside the data."""
+    import pyreadstat
+
+    reader = {"Stata": "dta", "SPSS": "sav", "SAS": "sas7bdat", "SAS transport": "xport"}[form]
+    settings: dict[str, Any] = {"encoding": options.encoding, "row_limit": limits.ROWS + 1}
+    try:
+        frame, about = getattr(pyreadstat, f"read_{reader}")(file, **settings)
+        sets = about.value_labels
+        catalogs = Path(source).with_suffix(".sas7bcat"), Path(source).with_name("formats.sas7bcat")
+        if form == "SAS" and (catalog := next(filter(Path.exists, catalogs), None)):
+            sets = pyreadstat.read_sas7bcat(catalog)[1].value_labels
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError) as error:
+        raise FedxaiError(f"it cannot be read as a {form} file: {error}") from None
+    limits.check(len(frame.columns), limits.COLUMNS, "columns")
+    columns = [
+        _labelled(values, sets.get(about.variable_to_label.get(name), {}))
+        for name, values in frame.items()
+    ]
+    return assemble(list(frame.columns), columns, source, {"format": form}, options)
+
+
+_NO_ANSWER = re.compile(
+    r"missing|refus|unknown|(do ?n.?t|not) (know|appl|ascert|asked|answer|stated|record|avail)"
+    r"|no (answer|response)|inapplicable|^(n/?a|dk)$"
+)
+
+
+def _labelled(values: Any, labels: dict[Any, str]) -> Cells:
+    """A category where labels cover the values. Among quantities, a code labelled as no answer is
+    blank, and any other, such as "90 or older", stays its number."""
+    if labels and values.dropna().isin(list(labels)).mean() > 0.9:
+        named = cells_of_column(values.astype(object).map(lambda code: labels.get(code, code)))
+        return replace(named, kind="category")
+    unanswered = [code for code, label in labels.items() if _NO_ANSWER.search(fold(label))]
+    return cells_of_column(values.mask(values.isin(unanswered)) if unanswered else values)

@@ -17,7 +17,7 @@ Inference = Annotated[
 
 def _read_options(
     separator: Annotated[
-        str | None, typer.Option(metavar="CHAR", help="What separates cells; 'tab' for a tab.")
+        str | None, typer.Option(metavar="CHAR", help="What separates cells, or tab or space.")
     ] = None,
     decimal: Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark.")] = None,
     encoding: Annotated[
@@ -35,10 +35,13 @@ def _read_options(
     skip_ragged: Annotated[
         bool, typer.Option("--skip-ragged", help="Leave out lines with too few or too many cells.")
     ] = False,
+    dates: Annotated[
+        Literal["day-first", "month-first"] | None, typer.Option(help="How to read 01/02/2024.")
+    ] = None,
 ) -> Any:
     from fedxai_core.tables import ReadOptions
 
-    return ReadOptions(separator, decimal, encoding, header, footer, sheet, skip_ragged)
+    return ReadOptions(separator, decimal, encoding, header, footer, sheet, skip_ragged, dates)
 
 
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:

@@ -45,6 +45,11 @@ def simulate(
     target: Annotated[
         str | None, typer.Option(help="What to predict. [default: the last column]")
     ] = None,
+    inputs: options.Inputs = None,
+    outcome: options.OutcomeKind = None,
+    exposure: options.Exposure = None,
+    rising: options.Rising = None,
+    falling: options.Falling = None,
     clients: Annotated[int | None, typer.Option(help="How many clients. [default: 5]")] = None,
     method: options.Method = None,
     epsilon: options.Epsilon = None,
@@ -53,10 +58,11 @@ def simulate(
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("out"),
     schema: options.SchemaFile = None,
     person_column: Annotated[
-        str | None, typer.Option(help="Protect persons, named in this column, instead of rows.")
+        str | None, typer.Option(help="Whose each row is. [default: a repeated person id, if any]")
     ] = None,
+    each_row_is_a_person: options.EachRow = False,
     rows_per_person: Annotated[
-        int | None, typer.Option(help="How many of each person's rows a private job uses.")
+        int | None, typer.Option(help="The most rows of a person in a private job. [default: 100]")
     ] = None,
     settings: options.Settings = None,
     *,
@@ -66,44 +72,40 @@ def simulate(
 
     It uses the real aggregator and clients, as processes that talk over mTLS on loopback.
     """
-    from fedxai_core.errors import require
-    from fedxai_core.tables import read_table
-    from fedxai_services.simulation import sites
+    from fedxai_services.config import read_yaml
     from fedxai_services.simulation.local import LocalFederation
+    from fedxai_services.simulation.setup import prepare
 
-    files = files or []
-    count = sites.count_clients(len(files), clients)
-    require(
-        (person_column is None) == (rows_per_person is None) and (files or not person_column),
-        "--person-column and --rows-per-person go together, and need a file",
-    )
-    tables = [read_table(file, read) for file in files]
-    document = {"schema": options.schema_document(tables, schema, target, person_column)}
-    document["rowsPerPerson"] = rows_per_person
-    if count == 2:
-        document["colluders"] = 0
-        options.say("Each of two clients can work out the other's part of a sum, so c is 0.")
-    spec = options.build_spec(document, method, epsilon, exact, holdout, settings)
-    needed = [column.name for column in (*spec.schema.inputs, spec.schema.target)]
-    for table in tables:
-        table.require_for_owner(needed + ([person_column] if person_column else []))
-    out.mkdir(parents=True, exist_ok=True)
+    document = {"schema": read_yaml(schema)} if schema else {}
+    document = options.job_document(document, method, epsilon, exact, holdout, settings)
 
     # Unwinding removes the folder, which holds copies of the rows.
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     with tempfile.TemporaryDirectory(prefix="fedxai-") as scratch:
-        if tables:
-            data = sites.table_data(tables, files, count, person_column, Path(scratch))
-        else:
-            data = sites.sample_data(count)
-        policy = sites.policy_for(spec, person_column)
-        members = {name: {"data": part, "policy": policy} for name, part in data.items()}
+        spec, members = prepare(
+            files or [],
+            Path(scratch),
+            document,
+            clients=clients,
+            target=target,
+            inputs=options.listed(inputs),
+            outcome=outcome,
+            exposure=exposure,
+            rising=options.listed(rising),
+            falling=options.listed(falling),
+            person_column=person_column,
+            each_row_is_a_person=each_row_is_a_person,
+            rows_per_person=rows_per_person,
+            read=read,
+            say=options.say,
+        )
+        out.mkdir(parents=True, exist_ok=True)
         # A process that dies here does not come back.
         patience = {"graceSeconds": 5, "patienceSeconds": 5}
         with LocalFederation(Path(scratch), members, patience) as federation:
             options.say(
-                f"Starting an aggregator and {count} clients. CA and ledgers are throwaway."
+                f"Starting an aggregator and {len(members)} clients. CA and ledgers are throwaway."
             )
             federation.start_all()
             with federation.remote() as remote:

@@ -1,7 +1,7 @@
 """The options that describe a job, shared by `simulate`, `job submit` and `audit attack`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -12,8 +12,33 @@ if TYPE_CHECKING:
     from fedxai_core.tables import Table
 
 Method = Annotated[
-    Literal["tsk", "merge", "fedavg"] | None,
-    typer.Option(help="Fuzzy rules (tsk, the default), the published method, or a network."),
+    Literal["tsk", "additive", "merge", "fedavg"] | None,
+    typer.Option(
+        help="Rules (tsk, the default), rules that add up, the published method, or a network."
+    ),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A,B,...", help="What to predict from. [default: all that is usable]"),
+]
+OutcomeKind = Annotated[
+    Literal["number", "binary", "classes", "amount"] | None,
+    typer.Option(help="An amount is a count or a cost. [default: as the target's kind has it]"),
+]
+Exposure = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="The time or size that an amount is proportional to."),
+]
+Rising = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A,B,...", help="Inputs with which an additive model may only rise."),
+]
+Falling = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A,B,...", help="Inputs with which an additive model may only fall."),
+]
+EachRow = Annotated[
+    bool, typer.Option("--each-row-is-a-person", help="State that no person has two rows.")
 ]
 Epsilon = Annotated[float | None, typer.Option(help="The job's privacy loss. [default: 3]")]
 Exact = Annotated[bool, typer.Option("--exact", help="No noise, and no formal guarantee.")]
@@ -39,31 +64,32 @@ def say(text: str) -> None:
     print(safe(text), file=sys.stderr)
 
 
+def listed(options: list[str] | None, known: Iterable[str] = ()) -> list[str]:
+    """Names from an option that is repeated, or has commas. A `known` name may hold a comma."""
+    from fedxai_core.schema import fold
+
+    whole = set(map(fold, known))
+    parts = ([text] if fold(text) in whole else text.split(",") for text in options or ())
+    return [name.strip() for names in parts for name in names if name.strip()]
+
+
 def schema_document(
     tables: "Sequence[Table]", file: Path | None, target: str | None, person: str | None
 ) -> Any:
-    """The schema file, or else a draft from the tables, or else the sample's."""
+    """The schema file, or else a draft from the tables without noise, for work that stays here."""
     import msgspec
 
     from fedxai_core.errors import require
-    from fedxai_core.schema import fold
     from fedxai_core.tables import draft_schema
-    from fedxai_core.tables.sample import sample_schema
     from fedxai_services.config import read_yaml
 
     if file is not None:
         require(target is None, "the schema names the target, so leave out --target")
         return read_yaml(file)
-    if not tables:
-        require(target is None, "--target needs a file")
-        say("The data is a generated sample, and describes nobody.")
-        return msgspec.to_builtins(sample_schema())
-    draft = draft_schema(tables, target)
-    say("The schema is drafted from the rows. In a real federation the members agree on one.")
+    draft = draft_schema(tables, target, person=person)
     for note in (*(note for table in tables for note in table.notes), *draft.notes):
         say(f"  {note}")
-    inputs = [column for column in draft.schema.inputs if fold(column.name) != fold(person or "")]
-    return msgspec.to_builtins({"target": draft.schema.target, "inputs": inputs})
+    return msgspec.to_builtins(draft.schema)
 
 
 def build_spec(
@@ -74,12 +100,25 @@ def build_spec(
     holdout: float | None,
     settings: list[str] | None,
 ) -> "JobSpec":
+    from fedxai_core.spec import JobSpec
+    from fedxai_services.config import convert
+
+    whole = job_document(document, method, epsilon, exact, holdout, settings)
+    return convert(whole, JobSpec, Path("the job"))
+
+
+def job_document(
+    document: Any,
+    method: str | None,
+    epsilon: float | None,
+    exact: bool,
+    holdout: float | None,
+    settings: list[str] | None,
+) -> dict[str, Any]:
     """The options override what `document` says."""
     import yaml
 
     from fedxai_core.errors import FedxaiError, require
-    from fedxai_core.spec import JobSpec
-    from fedxai_services.config import convert
 
     require(not exact or epsilon is None, "give --epsilon or --exact, not both")
     require(isinstance(document, dict), "a job's file must hold keys and values")
@@ -98,4 +137,4 @@ def build_spec(
             place[key] = yaml.safe_load(text)
         except (yaml.YAMLError, AttributeError, TypeError):
             raise FedxaiError(f"cannot apply --set {setting!r}") from None
-    return convert(document, JobSpec, Path("the job"))
+    return dict(document)

@@ -1,11 +1,7 @@
 """The client's rows, as the gate sees them: read ahead of any job, under the owner's catalogue."""
 
-import numpy as np
-
 from fedxai_core.errors import FedxaiError
 from fedxai_core.offer import Slots
-from fedxai_core.schema import Rows, Schema
-from fedxai_core.tables import read_table
 from fedxai_core.tables.catalogue import Catalogue
 from fedxai_core.tables.load import Loaded, load_blocks, load_file
 from fedxai_core.tables.sample import sample_catalogue, sample_table
@@ -47,13 +43,8 @@ class TableSource:
     once.
     """
 
-    def __init__(self, data: Data, _old: object = ...) -> None:
+    def __init__(self, data: Data) -> None:
         self._data = data
-        if _old is not ...:
-            self.problem, self._person = "", _old
-            self.current = self._old_table  # type: ignore
-            self._old_table()
-            return
         self.catalogue = catalogue = catalogue_of(data)
         self.offer, self.digest = catalogue.offer, catalogue.digest
         self.person_column = catalogue.person_column
@@ -104,15 +95,3 @@ class TableSource:
         if loaded.unparsed or loaded.anonymous:
             log.warning(f"lines that do not parse or have no person are left out: {advice}")
         return loaded.slots
-
-    def _old_table(self):  # type: ignore
-        sample = self._data.sample
-        return sample_table(sample.site, sample.sites) if sample else read_table(self._data.file)
-
-    def check(self, schema: Schema) -> None:
-        self._old_table().check(schema)
-
-    def read(self, schema: Schema) -> tuple[Rows, np.ndarray | None]:
-        table = self._old_table()
-        rows, kept = table.rows(schema)
-        return rows, table.labels(self._person)[kept] if self._person else None

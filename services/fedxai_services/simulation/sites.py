@@ -13,12 +13,13 @@ from fedxai_core.schema import Column
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables import Table
 from fedxai_core.tables.catalogue import Catalogue, CatalogueColumn, round_figure
-from fedxai_core.tables.cells import Cells
+from fedxai_core.tables.memory import table_of
 from fedxai_core.tables.write import dialect_of_copy, write_text
 from fedxai_services.config import catalogue_yaml
 from fedxai_services.simulation.local import Settings
 
 DEFAULT_CLIENTS = 5
+ROWS_PER_PERSON = 100
 
 
 def count_clients(files: int, clients: int | None) -> int:
@@ -54,7 +55,7 @@ def write_site(
     all but the person column are, as numbers. `slots` defaults to twice the rows, rounded up.
     """
     if not isinstance(rows, Table):
-        rows = Table({key: Cells.of_values(np.asarray(rows[key]).tolist()) for key in rows})
+        rows = table_of(rows)
     columns = columns or [Column(key) for key in rows.columns if key != person_column]
     catalogue = Catalogue(
         version=1,
@@ -82,26 +83,42 @@ def _dealt(table: Table, count: int, person_column: str | None) -> list[Table]:
 
 
 def table_data(
-    tables: Sequence[Table], files: Sequence[Path], count: int, person: str | None, folder: Path
+    tables: Sequence[Table],
+    names: Sequence[str],
+    count: int,
+    spec: JobSpec,
+    person: str | None,
+    folder: Path,
 ) -> dict[str, Settings]:
-    """Saves each client's rows in `folder`. Several files give their names to their clients."""
-    names = [re.sub("[^a-z0-9]+", "-", file.stem.lower())[:60].strip("-") for file in files]
+    """Writes each client's rows into `folder`, with a catalogue that offers the job's columns.
+    Several tables give their `names` to their clients, if those will do."""
+    names = [re.sub("[^a-z0-9]+", "-", name.lower())[:60].strip("-") for name in names]
     if len(set(names) - {"", "aggregator", "operator", "auditor", "roster", "ca"}) < count:
         names = _numbered("client", count)
+    used = [column.name for column in spec.schema.columns] + ([person] if person else [])
+    tables = [Table({name: t[name] for name in used}, t.source, t.dialect) for t in tables]
     parts = tables if len(tables) > 1 else _dealt(tables[0], count, person)
-    for name, part in zip(names, parts, strict=True):
-        part.save(folder / f"{name}.rows")
-    return {name: {"file": f"{name}.rows"} for name in names}
+    return {
+        name: write_site(
+            folder,
+            name,
+            part,
+            spec.schema.columns,
+            person_column=person,
+            rows_per_person=spec.rows_per_person or ROWS_PER_PERSON,
+            slots=min(round_figure(len(part)), limits.ROWS),
+        )
+        for name, part in zip(names, parts, strict=True)
+    }
 
 
-def policy_for(spec: JobSpec, person_column: str | None) -> Settings:
+def policy_for(spec: JobSpec) -> Settings:
     """A throwaway policy that allows just this job."""
     return {
         "epsilon": max(10.0, 2 * spec.epsilon),
         "delta": spec.delta,
+        "maxJobEpsilon": spec.epsilon,
         "allowExact": spec.exact,
         "maxColluders": spec.colluders,
         "rowFloor": spec.row_floor,
-        "personColumn": person_column,
-        "maxRowsPerPerson": spec.rows_per_person if person_column else 1,
     }

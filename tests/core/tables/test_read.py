@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from fedxai_core import limits
 from fedxai_core.errors import FedxaiError
 from fedxai_core.schema import Column, Schema
-from fedxai_core.tables import ReadOptions, blocks, draft_schema, read_table
+from fedxai_core.tables import ReadOptions, draft_schema, read_table
 from tests.handmade import write_workbook
 
 SCHEMA = Schema(Column("cost"), (Column("größe"), Column("site", ("Köln", "Lyon"))))

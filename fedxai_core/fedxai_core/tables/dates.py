@@ -1,0 +1,60 @@
+"""Dates as people write them, as days since 1970. A year needs its four digits."""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+
+from fedxai_core.tables.options import DateOrder
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_DAY = timedelta(days=1)
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_ISO = re.compile(r"\d{4}-\d\d-\d\d.*|(19|20)\d{6}", re.ASCII)
+_WRITTEN = re.compile(
+    r"(\d{1,4}|[a-z]{3,9})([-/. ]+)(\d\d?|[a-z]{3,9})[-/., ]+(\d{1,4})"
+    r"(?:,? (\d\d?):(\d\d)(?::(\d\d))? ?([ap]m)?)?",
+    re.ASCII,
+)
+_EITHER_WAY = re.compile(r"(\d\d?)[-/](\d\d?)[-/]\d{4}\b", re.ASCII)
+
+
+@lru_cache(2**16)
+def parse_date(text: str, order: DateOrder | None = None) -> float:
+    """NaN if `text` is no date. 01/02/2024 needs `order`; 01.02.2024 has its day first."""
+    try:
+        moment = datetime.fromisoformat(text) if _ISO.fullmatch(text) else _written(text, order)
+        return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) / _DAY
+    except (ValueError, OverflowError):
+        return math.nan
+
+
+def _written(text: str, order: DateOrder | None) -> datetime:
+    if not (match := _WRITTEN.fullmatch(text.lower())):
+        return datetime.fromisoformat(f"{text}-01" if len(text) == len("2024-01") else "")
+    first, between, second, third, hour, minute, seconds, half = match.groups()
+    if first.isdigit() and len(first) == 4:
+        year, month, day = first, second, third
+    elif len(third) != 4 or not (order or between == "." or not (first + second).isdigit()):
+        raise ValueError
+    elif first.isalpha() or (order == "month-first" and second.isdigit() and between != "."):
+        month, day, year = first, second, third
+    else:
+        day, month, year = first, second, third
+    hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
+    months = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
+    return datetime(int(year), months, int(day), hours, int(minute or 0), int(seconds or 0))
+
+
+def spell_date(days: float) -> str:
+    """ISO 8601, to the second, with no time at midnight, and within the years 1 to 9999."""
+    moment = _EPOCH + timedelta(seconds=round(min(max(days, -719_162), 2_932_896) * 86_400))
+    return moment.replace(tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
+
+
+def find_order(words: Iterable[str]) -> DateOrder | None:
+    """What dates such as 31/01/2024 show, unless others contradict them."""
+    pairs = [(int(m[1]), int(m[2])) for word in words if (m := _EITHER_WAY.match(word))]
+    day_first, month_first = (any(pair[n] > 12 >= pair[1 - n] for pair in pairs) for n in (0, 1))
+    return None if day_first == month_first else "day-first" if day_first else "month-first"

@@ -1,0 +1,155 @@
+"""What drafts of a schema and of a catalogue share: which levels and markers are listed."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from fedxai_core import limits
+from fedxai_core.codec import Ints
+from fedxai_core.formats import plural
+from fedxai_core.offer import Kind
+from fedxai_core.schema import Column, fold
+from fedxai_core.tables.cells import Cells
+from fedxai_core.tables.profile import Profile, Unusable, Votes
+from fedxai_core.tables.table import Table
+
+# A private draft lists these in every column, since one cell must not decide what is listed.
+FIXED_MARKERS = ("?", "NA", "N/A", "NaN", "null", "missing", "-", ".", "#N/A")
+
+_PAIRS = [("0", "1"), ("no", "yes"), ("false", "true"), ("n", "y"), ("negative", "positive")]
+_LAST = {yes for _, yes in _PAIRS} | {"t", "ja", "oui", "si", "sí", "pos", "present"}
+
+# Takes each category's levels, each number's missing codes, and each row's person, counted from 0.
+# Returns what may be listed, commonest first: a list for each category, then for each number.
+Threshold = Callable[[Sequence[Votes], Sequence[Votes], Ints], list[list[str]]]
+
+
+def held_by(votes: Votes, persons: Ints, floor: int) -> list[str]:
+    """What `floor` persons or more hold, commonest first, each in its commonest spelling."""
+    held, count = votes.held[votes.held >= 0], len(votes.spellings)
+    rows = np.bincount(held, minlength=count)
+    first: dict[str, int] = {}
+    same = np.zeros(count, np.int64)
+    for place in np.argsort(-rows, kind="stable")[: np.count_nonzero(rows)].tolist():
+        same[place] = first.setdefault(fold(votes.spellings[place]), place)
+    pairs = np.unique(persons[votes.held >= 0] * count + same[held])
+    holders = np.bincount(pairs % max(count, 1), minlength=count)
+    order = np.argsort(-holders, kind="stable")[: np.count_nonzero(holders >= floor)]
+    return [votes.spellings[place] for place in order]
+
+
+def in_order(levels: Iterable[str]) -> tuple[str, ...]:
+    """Numbers by size, then words, and last 1, yes, true and the like if there are two."""
+    levels = list(levels)
+    sizes = np.nan_to_num(Cells.of_values(levels).numbers, nan=np.inf).tolist()
+    last = [len(levels) == 2 and fold(level) in _LAST - {"1"} for level in levels]
+    return tuple(
+        row[-1] for row in sorted(zip(last, sizes, map(fold, levels), levels, strict=True))
+    )
+
+
+class Drafter:
+    """Collects the columns that are usable, and then lists their levels and codes together."""
+
+    def __init__(self, persons: Ints, floor: int, threshold: Threshold | None = None) -> None:
+        self._persons, self._floor, self._threshold = persons, floor, threshold
+        self.chosen: list[tuple[Profile, Kind]] = []
+        self.notes: list[str] = []
+        self.ids: list[str] = []
+
+    def leave_out(self, name: str, reason: object) -> None:
+        self.notes.append(f"{name}: left out, as {reason}")
+        if str(reason).endswith("an id"):
+            self.ids.append(name)
+
+    def add(self, profile: Profile, kind: Kind) -> None:
+        if kind == "category":
+            levels = set(map(fold, held_by(profile.levels, self._persons, self._floor)))
+            listed = np.array([fold(text) in levels for text in profile.levels.spellings] + [False])
+            least = 0.1 if profile.is_code else 0.5
+            if listed[profile.levels.held].sum() < least * profile.known:
+                example = profile.cells.text(int(np.argmax(profile.levels.held >= 0)))
+                raise Unusable(
+                    f"most of its text, such as {example!r}, is no quantity, and too varied for "
+                    f"levels that {self._floor} persons or more hold"
+                )
+        self.chosen.append((profile, kind))
+
+    def columns(self, room: float = np.inf, whole: str = "") -> list[Column]:
+        """At most `room` features in all, for which no level of the column `whole` is cut."""
+        categories = [profile for profile, kind in self.chosen if kind == "category"]
+        numbers = [profile for profile, kind in self.chosen if kind == "number"]
+        levels, codes = [p.levels for p in categories], [p.codes for p in numbers]
+        if self._threshold:
+            lists = self._threshold(levels, codes, self._persons)
+        else:
+            lists = [held_by(votes, self._persons, self._floor) for votes in levels]
+            lists += [held_by(votes, self._persons, 1) for votes in codes]
+        listed = dict(zip(categories + numbers, lists, strict=True))
+        inputs = [(profile, kind) for profile, kind in self.chosen if profile.name != whole]
+        widths = np.array([len(listed[p]) if kind == "category" else 1 for p, kind in inputs])
+        most = next((n for n in range(limits.LEVELS, 2, -1) if widths.clip(0, n).sum() <= room), 2)
+        columns = []
+        for profile, kind in self.chosen:
+            found = listed.get(profile, [])
+            if kind == "category" and not found:
+                self.leave_out(profile.name, "no level of it is common enough to be made public")
+            else:
+                cut = limits.LEVELS if profile.name == whole else most
+                columns.append(self._column(profile, kind, found, cut))
+        return columns
+
+    def _column(self, profile: Profile, kind: Kind, found: list[str], most: int) -> Column:
+        name, markers = profile.name, FIXED_MARKERS if self._threshold else profile.markers
+        if kind == "category":
+            column = Column(name, in_order(found[:most]), missing=markers)
+            if len(found) > most:
+                self.notes.append(f"{name}: kept the {most} commonest of {len(found):,} levels")
+            if other := int((profile.cells.read(column) == len(column.levels)).sum()):
+                self.notes.append(f"{name}: rare levels count as other ({plural(other, 'row')})")
+            if profile.is_numeric and profile.cells.kind != "category":
+                self.notes.append(f"{name}: its numbers are taken as codes, not as quantities")
+            return column
+        codes = sorted((code for code in found if profile.stands_apart(float(code))), key=float)
+        column = Column(name, missing=(*markers, *codes), date=kind == "date")
+        if (strange := profile.cells.unparsed(column)).any():
+            self.notes.append(
+                f"{name}: text such as {profile.cells.text(int(strange.argmax()))!r} is no {kind}, "
+                f"and is taken as missing ({plural(strange.sum(), 'row')})"
+            )
+        return column
+
+    def note_markers(self, columns: Sequence[Column]) -> None:
+        for marker in dict.fromkeys(marker for column in columns for marker in column.missing):
+            if not (self._threshold and marker in FIXED_MARKERS):
+                where = ", ".join(column.name for column in columns if marker in column.missing)
+                self.notes.append(f"{marker!r} is taken as missing in {where}")
+
+
+def persons_of(tables: Sequence[Table], person: str | None) -> Ints:
+    """Each row's person, counted from 0, or -1 for none. Each table has persons of its own."""
+    if person is None:
+        return np.arange(sum(map(len, tables)))
+    parts, before = [], 0
+    for cells in (table[person] for table in tables):
+        ids, which = np.unique(cells.labels(), return_inverse=True)
+        parts.append(np.where(cells.absent, -1, before + which))
+        before += len(ids)
+    return np.concatenate(parts)
+
+
+def pair_of(profile: Profile) -> tuple[str, ...]:
+    """The levels of a column that holds 0 and 1, no and yes or the like, but for strays."""
+    codes = (
+        [c for c in profile.values[[0, -1]] if profile.stands_apart(c)]
+        if profile.counts.size
+        else []
+    )
+    known = profile.known - int(np.isin(profile.numbers, codes).sum())
+    words = np.bincount(profile.cells.codes.astype(np.intp), minlength=len(profile.cells.words))
+    counts = dict(zip(profile.cells.words, words.tolist(), strict=True))
+    for pair in _PAIRS[len(profile.numbers) <= known / 2 :]:
+        if known - (profile.cells.read(Column("pair", pair)) < 2).sum() < profile.few:
+            styles = [tuple(map(style, pair)) for style in (str.lower, str.capitalize, str.upper)]
+            return max(styles, key=lambda levels: sum(counts.get(level, 0) for level in levels))
+    return ()

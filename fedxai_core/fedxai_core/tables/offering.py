@@ -1,0 +1,116 @@
+"""A first catalogue for a file, and what its owner should know of rows under one."""
+
+import shlex
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from fedxai_core import limits
+from fedxai_core.errors import FedxaiError, require
+from fedxai_core.formats import plural
+from fedxai_core.schema import fold
+from fedxai_core.tables.catalogue import Catalogue, CatalogueColumn, Dialect, round_figure
+from fedxai_core.tables.drafter import Drafter, held_by, pair_of, persons_of
+from fedxai_core.tables.load import Loaded, load_blocks, load_file
+from fedxai_core.tables.profile import Profile, Unusable
+from fedxai_core.tables.review import duplicates, repeated_ids
+from fedxai_core.tables.table import Table
+
+# The fewest persons behind a level that a drafted catalogue makes public.
+OFFER_FLOOR = 20
+
+
+def draft_catalogue(table: Table, person: str | None, read: Dialect) -> tuple[Catalogue, list[str]]:
+    """With notes. A `person` of None states that each row is another person."""
+    table.require_for_owner([person] if person else [])
+    persons = persons_of([table], person)
+    kept = persons >= 0
+    require(kept.any(), f"{table.source} has no rows" + " with a person" * bool(person))
+    drafter = Drafter(persons[kept], OFFER_FLOOR)
+    for name in table.columns:
+        if fold(name) != fold(person or ""):
+            try:
+                kind = (profile := Profile(name, table[name][kept])).kind()
+                # As a category, 0 and 1 make a yes-or-no target at every site.
+                if kind == "number" and pair_of(profile):
+                    both = len(held_by(profile.levels, persons[kept], OFFER_FLOOR)) == 2
+                    kind = "category" if both else kind
+                drafter.add(profile, kind)
+            except Unusable as reason:
+                drafter.leave_out(name, reason)
+    columns = drafter.columns()
+    require(columns, f"no column is usable. {'; '.join(drafter.notes)}")
+    drafter.note_markers(columns)
+    usual = np.quantile(np.bincount(persons[kept]), 0.95)
+    catalogue = Catalogue(
+        version=1,
+        person_column=person,
+        rows_per_person=min(round_figure(max(10, 2 * usual)), 1000) if person else None,
+        each_row_is_a_person=not person,
+        slots=min(round_figure(max(100, 1.5 * kept.sum())), limits.ROWS),
+        read=read,
+        columns=tuple(map(CatalogueColumn.of, columns)),
+    )
+    notes = [*table.notes, *drafter.notes]
+    if not person:
+        notes += [*repeated_ids(table, drafter.ids), *duplicates(table)]
+    return catalogue, notes
+
+
+def catalogue_for_file(table: Table, person: str | None) -> tuple[Catalogue, list[str]]:
+    """`draft_catalogue` for what `read_table` gave, provided that a client reads the file alike."""
+    found = {key: table.dialect[key] for key in table.dialect.keys() & Dialect.__struct_fields__}
+    width = {"width": len(table.columns)} if found.get("header") == "0" else {}
+    file = shlex.quote(table.source)
+    refusal = FedxaiError(
+        f"a client reads Parquet, or text with one row on each line, and {table.source} needs more "
+        f"than that. Run `fedxai data convert {file} --out rows.csv`, with any options that you "
+        "gave here to read it, and draft the catalogue of rows.csv"
+    )
+    try:
+        read = msgspec.convert(found | width, Dialect, strict=False)
+    except msgspec.ValidationError:
+        raise refusal from None
+    catalogue, notes = draft_catalogue(table, person, read)
+    meant = load_blocks(catalogue, [[table[name] for name in catalogue.sources]]).slots
+    try:
+        served = load_file(Path(table.source), catalogue).slots
+    except FedxaiError:
+        raise refusal from None
+    if not np.array_equal(meant.values, served.values, equal_nan=True):
+        raise refusal
+    return catalogue, notes
+
+
+def shortcomings(catalogue: Catalogue, loaded: Loaded) -> tuple[list[str], list[str]]:
+    """Why the site would add nothing to a job, and lesser warnings. They are for the owner alone."""
+    slots, faults, warnings = loaded.slots, [], []
+    rows = int(slots.filled.sum())
+    if loaded.unparsed:
+        warnings.append(f"left out {plural(loaded.unparsed, 'line')} that cannot be parsed")
+    if loaded.anonymous:
+        warnings.append(f"left out {plural(loaded.anonymous, 'row')} with no person")
+    if not rows:
+        return ["it has no rows"], warnings
+    if loaded.nearly_full:
+        warnings.append(f"{rows:,} of {catalogue.slots:,} slots are taken: raise `slots`")
+    for column, values, strange in zip(
+        catalogue.columns, slots.values, loaded.strange, strict=True
+    ):
+        good = int((values < len(column.levels) if column.levels else np.isfinite(values)).sum())
+        what = "a listed level" if column.levels else f"a {column.kind}"
+        if not good or (strange > good and not column.levels):
+            faults.append(
+                f"{column.name!r} is {what} in {good:,} of {plural(rows, 'row')}: mend the data, "
+                "give the column `spellings` or `missing`, or take it off the catalogue"
+            )
+        elif strange:
+            warnings.append(f"{column.name!r} is not {what} in {plural(strange, 'row')}")
+    if slots.persons is not None:
+        counts = np.unique(slots.persons[:rows], return_counts=True)[1]
+        if (beyond := (counts - slots.offer.rows_per_person).clip(0).sum()) > rows / 10:
+            warnings.append(
+                f"{plural(beyond, 'row')} lie past `rowsPerPerson`: raise it to use them"
+            )
+    return faults, warnings

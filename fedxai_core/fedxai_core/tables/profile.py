@@ -1,0 +1,224 @@
+"""What one column holds: a quantity, a category, a date or an id.
+
+Every judgement rests on the name or on a share of the cells, so that no stray cell decides it.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fedxai_core.codec import Bools, Ints
+from fedxai_core.limits import ROW_FLOOR
+from fedxai_core.offer import Kind
+from fedxai_core.schema import Column, fold
+from fedxai_core.tables.cells import MISSING_WORDS, PADDED, Cells, spell
+from fedxai_core.tables.numbers import LIMIT_SIGNS
+
+_NINES = [10**digits - step for digits in range(2, 10) for step in (1, 0.1, 0.01)]
+MISSING_CODES = np.array([-1, -9, -200, *np.round(_NINES, 2), *-np.round(_NINES, 2)])
+
+# These match a name in lower case, with one space between its words.
+_PERSON = (
+    "subject|subj|patient|pat|pt|person|participant|respondent|customer|cust|client|user|member"
+    "|employee|student|individual|beneficiary"
+)
+_NUMBERED = "( ?(id|#)| (no|nr|nbr|num|number|key|code))"
+_PERSON_NAME = re.compile(
+    rf"(.* )?({_PERSON}){_NUMBERED}|subject|patient|person|participant|(record )?id|pid|usubjid"
+    rf"|(.* )?(mrn|ssn|nhs number|e ?mail)|id ({_PERSON})"
+)
+_ID_NAME = re.compile(
+    rf"(.* )?(uuid|guid|iban|(tele)?phone|tel|fax|mobile){_NUMBERED}?|unnamed \d+|index"
+    rf"|(record|case|row|encounter|visit|account|order|invoice|claim|serial){_NUMBERED}"
+)
+_KEY_NAME = re.compile(r".* id|id .*")
+_CODE_NAME = re.compile(
+    r"(.* )?(icd\d*|diag(nosis)?\d*|dx\d*|zip(code)?\d?|postal|postcode|plz|fips|cpt|drg)( .*)?"
+    r"|(.* )?(code|type)( \d+)?|.* cd"
+)
+_QUANTITY_NAME = re.compile(r"\b(age|n|num|number|count|days|months|years?|time|since|of|per|at)\b")
+_DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|dob)|date .*")
+_TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}|\d\d?:\d\d")
+_AS_DATE = Column("date", date=True)
+_LETTERED = re.compile(r"[a-z]\d[\d.]+$")
+
+
+class Unusable(Exception):
+    """Why a column is left out."""
+
+
+@dataclass(frozen=True, repr=False)
+class Votes:
+    """Candidates for a list of levels or codes, and the one that each row holds, or -1."""
+
+    spellings: list[str]
+    held: Ints
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+|#", fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))))
+
+
+def names_persons(name: str) -> bool:
+    return bool(_PERSON_NAME.fullmatch(_words(name)))
+
+
+def repeats(cells: Cells) -> bool:
+    """Whether more than a few stray ids stand on a second row."""
+    labels = cells.labels()[~cells.absent]
+    distinct = len(np.unique(labels))
+    return distinct > 2 and len(labels) - distinct > max(2, distinct / 20)
+
+
+def joined(parts: Sequence[Cells]) -> Cells:
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.kind == "date" for part in parts}) > 1:
+        parts = [replace(Cells.of_values(part.texts()), dates=part.dates) for part in parts]
+    words = {"": 0}
+    codes = [
+        np.array([words.setdefault(word, len(words)) for word in part.words], "u4")[part.codes]
+        for part in parts
+    ]
+    numbers = np.concatenate([part.numbers for part in parts])
+    return replace(parts[0], numbers=numbers, codes=np.concatenate(codes), words=tuple(words))
+
+
+class Profile:
+    """`known` counts the cells that are not absent. Fewer than `few` of them are strays."""
+
+    def __init__(self, name: str, cells: Cells) -> None:
+        self.name, self.cells, self._words = name, cells, _words(name)
+        self._present, self._is_number = ~cells.absent, ~np.isnan(cells.numbers)
+        self.known, self.numbers = int(self._present.sum()), cells.numbers[self._is_number]
+        self.few = 1 if len(cells) < 20 else min(ROW_FLOOR, max(2, len(cells) // 12))
+        self.values, self.counts = np.unique(self.numbers, return_counts=True)
+        self._held = np.bincount(cells.codes.astype(np.intp), minlength=len(cells.words))
+        self.text: Bools = self._present & ~self._is_number
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """The words for no value that it holds, such as n/a."""
+        found = {self.cells.keys[code]: self.cells.words[code] for code in self._held.nonzero()[0]}
+        return tuple(found[key] for key in sorted(found) if MISSING_WORDS.fullmatch(key))
+
+    def _matching(self, pattern: re.Pattern[str]) -> int:
+        return int(self._held[[bool(pattern.match(key)) for key in self.cells.keys]].sum())
+
+    @cached_property
+    def levels(self) -> Votes:
+        """Spellings that differ only in case are still apart."""
+        cells = self.cells
+        plain = self._is_number & (cells.codes == 0)
+        values, which = np.unique(cells.numbers[plain], return_inverse=True)
+        held = np.where(self._present, cells.codes.astype(np.int64), -1)
+        held[plain] = len(cells.words) + which
+        spelt = replace(Cells.of_numbers(values), kind=cells.kind).texts()
+        return Votes([*cells.words, *spelt], held)
+
+    @cached_property
+    def codes(self) -> Votes:
+        """The cells that hold a number which often stands for no value."""
+        held = np.full(len(self.cells), -1)
+        for place in np.flatnonzero(np.isin(MISSING_CODES, self.values)):
+            held[self.cells.numbers == MISSING_CODES[place]] = place
+        return Votes(list(map(spell, MISSING_CODES)), held)
+
+    def stands_apart(self, code: float) -> bool:
+        """Whether a code such as -200 or 999 lies far outside the other values."""
+        count = int(self.counts[self.values == code].sum())
+        rest = np.sort(self.numbers[~np.isin(self.numbers, MISSING_CODES)])
+        strays = min(5, count // 10)
+        if len(rest) <= 2 * strays:
+            return False
+        low, high = float(rest[strays]), float(rest[-1 - strays])
+        if code < 0 <= low and code != -1 and count > 1 and len(self.values) > 20:
+            return True
+        # Prices such as 19, 49 and 99 are real, so a positive code must stand further out.
+        return max(low - code, code - high) > (high - low) * (3 if code > 0 else 1) > 0
+
+    @property
+    def is_constant(self) -> bool:
+        words = np.unique(self.cells.keys, return_inverse=True)[1]
+        texts = np.bincount(words[self.cells.codes[self.text]], minlength=1)
+        limits = self._matching(re.compile(f"[{LIMIT_SIGNS}]"))
+        if limits > self.known - self.few:
+            return self.known - int(self._held[1:].max()) < self.few
+        return self.known - max(self.counts.max(initial=0), texts.max()) < self.few
+
+    @property
+    def is_numeric(self) -> bool:
+        """Numbers beside a common word, as in 1, 2 and 3+, are levels if they are few. So are
+        limits with no plain number between them, as in <65 and >=65."""
+        words = np.bincount(self.cells.codes[self.text].astype(np.intp), minlength=1)
+        plain = len(self.numbers) - self._matching(re.compile(f"[{LIMIT_SIGNS}]"))
+        if (words.max() >= ROW_FLOOR and len(self.values) <= 20) or plain < min(self.few, 3):
+            return False
+        return len(self.numbers) > self.known / 2
+
+    @property
+    def is_padded(self) -> bool:
+        """Leading zeros, but not on a short run of numbers such as the months 01 to 12."""
+        if self._matching(PADDED) < max(self.few, self.known / 100):
+            return False
+        low, high = np.quantile(self.numbers, [0.01, 0.99]) if len(self.numbers) else (0, 0)
+        return not (high - low < 150 and len(self.values) > 0.8 * (high - low))
+
+    @property
+    def is_code(self) -> bool:
+        """Numbers that name things, as diagnosis and postal codes do."""
+        if self.is_padded or self._matching(_LETTERED) >= max(self.few, self.known / 100):
+            return True
+        named = _CODE_NAME.fullmatch(self._words) and not _QUANTITY_NAME.search(self._words)
+        return bool(named or _KEY_NAME.fullmatch(self._words)) and not self._mostly_distinct
+
+    @property
+    def _mostly_distinct(self) -> bool:
+        return len(self.values) + int((self._held[1:] > 0).sum()) > 0.8 * self.known
+
+    @property
+    def is_id(self) -> bool:
+        if names_persons(self.name) or _ID_NAME.fullmatch(self._words):
+            # A phone that one has or has not is no phone number.
+            return len(self.values) + len(self.cells.words) > 3
+        if _KEY_NAME.fullmatch(self._words):
+            return len(self.values) + len(self.cells.words) > self.known / 5
+        if len(self.numbers) < 50 or not self._mostly_distinct or self._whole < 0.95:
+            return False
+        if self.is_padded or np.mean(np.abs(np.diff(self.numbers)) == 1) > 0.9:
+            return True
+        # Quantities differ in their number of digits, unlike phone and account numbers.
+        digits = np.bincount(np.log10(self.numbers.clip(1)).astype(np.intp))
+        return bool(digits[8:].max(initial=0) > 0.95 * len(self.numbers))
+
+    @property
+    def _whole(self) -> float:
+        return float(np.mean(self.numbers % 1 == 0))
+
+    @property
+    def is_date(self) -> bool:
+        if self.cells.kind == "date":
+            return True
+        named = _DATE_NAME.fullmatch(self._words)
+        if len(self.numbers) > self.known / 2 and not named:
+            return False
+        some = self.cells[np.flatnonzero(self._present)[:: self.known // 500 + 1]]
+        days = replace(Cells.of_values(some.texts()), dates=some.dates).read(_AS_DATE)
+        return bool(np.isfinite(days).sum() > len(days) / 2)
+
+    def kind(self, wanted: bool = False) -> Kind:
+        """A column that the user has `wanted` is never taken for an id or a time."""
+        if self.known < self.few:
+            raise Unusable("it is empty")
+        if self.is_date:
+            return "date"
+        if self.is_id and not wanted:
+            raise Unusable("it looks like an id")
+        timed = self._matching(_TIME) > self.known / 2 or _DATE_NAME.fullmatch(self._words)
+        if timed and not wanted:
+            raise Unusable("it looks like a time, or a date that needs --dates or a 4-digit year")
+        coded = self.cells.kind == "category" or not self.is_numeric or self.is_code
+        return "category" if coded else "number"

@@ -1,0 +1,155 @@
+"""Text as people save it, for the owner's own commands. A client reads by `lines` instead."""
+
+import csv
+import io
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+
+from fedxai_core.errors import FedxaiError, require
+from fedxai_core.formats import plural
+from fedxai_core.tables.arff import is_arff, read_arff
+from fedxai_core.tables.arrow import cells_of, containing, marked_cells, parse_text
+from fedxai_core.tables.layout import HEAD_LINES, assemble, filled, find_header, names_in
+from fedxai_core.tables.numbers import find_mark, is_number
+from fedxai_core.tables.options import Mark, ReadOptions
+from fedxai_core.tables.table import Table
+
+# On a tie the first wins: where a semicolon and a comma both fit, the comma marks decimals.
+_SEPARATORS = "\t;|,"
+_NOT_TEXT = "it is in no format that fedxai reads. If it is text, set encoding"
+
+
+def read_text(data: bytes, source: str, options: ReadOptions, form: str = "text") -> Table:
+    encoding = options.encoding or _encoding(data)
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read().lstrip("\ufeff")
+    except LookupError:
+        raise FedxaiError(f"encoding {encoding!r} is not known: try utf-8 or cp1252") from None
+    except UnicodeError:
+        raise FedxaiError(f"it is not all {encoding} text: set encoding") from None
+    lines = io.StringIO(text[: 2**22]).readlines()[: HEAD_LINES + (options.header or 0)]
+    require(lines, "the file is empty")
+    require("\0" not in lines[0], _NOT_TEXT)
+    if is_arff(lines):
+        return read_arff(text, source, options)
+    shown = options.separator or _separator(lines)
+    separator = "\t" if shown in ("tab", "space") else shown
+    if shown == "space":
+        text = "".join("\t".join(_between_spaces(line)) + "\n" for line in text.split("\n"))
+        lines = io.StringIO(text[: 2**22]).readlines()[: len(lines)]
+    head, ends = zip(*_records(lines, separator), strict=True)
+    header = find_header(head, options)
+    width = _width(head[header - 1] if header else None, [r for r in head[header:] if filled(r)])
+    names, above = names_in(head, header, width), ends[header - 1] if header else 0
+    body = text[sum(map(len, lines[:above])) :].encode()
+    del text
+    columns, line_of, notes = _body(body, separator, width, above, options.skip_ragged)
+    mark: Mark = options.decimal or "."
+    # Where no cell can hold a comma, there is nothing to find out.
+    if not options.decimal and (separator == ";" or (b"," if separator != "," else b'"') in body):
+        marked = sorted(cell for column in columns for cell in marked_cells(column))
+        mark = find_mark(((line_of[row], cell) for row, cell in marked), separator != ";")
+    del body
+    dialect = {"format": form, "encoding": encoding, "separator": shown, "header": str(header)}
+    cells = [cells_of(columns.pop(0), mark) for _ in range(width)]
+    return assemble(names, cells, source, dialect | {"decimal": mark}, options, notes)
+
+
+def _encoding(data: bytes) -> str:
+    known = ["utf_8", "utf_16", "cp1252"]
+    match = charset_normalizer.from_bytes(data, cp_isolation=known, threshold=math.inf).best()
+    if match is None:
+        raise FedxaiError(_NOT_TEXT)
+    # One stray byte must not change how the accents in all other rows are read.
+    require(
+        match.encoding != "cp1252" or data.decode(errors="ignore").isascii(),
+        "only a part of it is UTF-8: save it again as UTF-8, or set encoding",
+    )
+    return match.encoding.replace("_", "-")
+
+
+def _separator(lines: Sequence[str]) -> str:
+    """From the later lines, since a title may stand above the header."""
+    lines = [line for line in lines if line.strip()] or [""]
+    later = lines[len(lines) // 2 :][:20]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    for sample in ("".join(later), later[0], later[-1]):
+        with suppress(csv.Error):
+            return sniffer.sniff(sample[: 2**16], _SEPARATORS).delimiter
+    rows = list(map(_between_spaces, later))
+    aligned = len(set(map(len, rows))) == 1 and any(map(is_number, rows[0]))
+    spread = len(rows[0]) > 1 and any(len(_between_spaces(t)) == len(rows[0]) for t in lines[:3])
+    return "space" if aligned and spread else "\t"
+
+
+def _between_spaces(line: str) -> list[str]:
+    return re.findall(r'"[^"]*"|\S+', line)
+
+
+def _records(lines: Sequence[str], separator: str) -> Iterator[tuple[list[str], int]]:
+    """Each record's cells and last line. A cell too long for `csv` ends the look ahead."""
+    reader = csv.reader(lines, delimiter=separator)
+    try:
+        for cells in reader:
+            yield cells, reader.line_num
+    except csv.Error:
+        yield [], reader.line_num
+
+
+def _width(names: Sequence[str] | None, body: Sequence[Sequence[str]]) -> int:
+    """The header's width, unless it and the rows differ only by empty cells at the end."""
+    usual = Counter(map(len, body)).most_common(1)[0][0] if body else len(names or [""])
+    if names is None:
+        return usual
+    beyond = [names[usual:], *(row[len(names) :] for row in body if len(row) == usual)]
+    return len(names) if any(map(filled, beyond)) else usual
+
+
+def _body(
+    body: bytes, separator: str, width: int, above: int, skip_ragged: bool
+) -> tuple[list[Any], Any, list[str]]:
+    """The columns as Arrow's strings, each row's line, and notes."""
+    passed: list[Any] = []
+
+    def pass_over(row: Any) -> str:
+        passed.append(row)
+        return "skip"
+
+    try:
+        # The empty line at the end comes out as a row, unless an open quote takes it in.
+        table = parse_text(body + b"\n\n", separator, width, range(width), pass_over)
+    except pa.ArrowInvalid:
+        raise FedxaiError("it opens a quote that is never closed") from None
+    last = above + len(table) + len(passed)
+    line_of = np.delete(np.arange(above + 1, last + 1), [row.number - 2 for row in passed])
+    closed = len(table) and line_of[-1] == last and not any(table[-1:].to_pylist()[0].values())
+    require(closed, f"line {last} opens a quote that is never closed")
+    ragged = [row for row in passed if row.text.strip(f"{separator} \t\x1a,;")]
+    broken = [(above + row.number - 1, row.text) for row in ragged if "\n" in row.text]
+    if b'"' in body:
+        broken += [(line_of[at], cell) for c in table.columns for at, cell in containing(c, "\n")]
+    for line, text in broken:
+        # Between two stray quotes, whole rows would vanish into one cell.
+        cells = text.split("\n")[1].split(separator)
+        swallowed = len(cells) == width and any(map(is_number, cells))
+        require(not swallowed, f"line {line} opens a quote that takes in a row")
+    if not ragged:
+        return table.columns, line_of, []
+    first = above + ragged[0].number - 1
+    require(
+        skip_ragged,
+        f"line {first} has {plural(ragged[0].actual_columns, 'cell')} and not {width}: mend it, "
+        "set separator or header if they were misjudged, or leave such lines out with "
+        "--skip-ragged",
+    )
+    count = plural(len(ragged), "ragged line")
+    return table.columns, line_of, [f"left out {count}, from line {first} on"]
