@@ -84,7 +84,7 @@ def catalogue_for_file(table: Table, person: str | None) -> tuple[Catalogue, lis
 
 
 def shortcomings(catalogue: Catalogue, loaded: Loaded) -> tuple[list[str], list[str]]:
-    """Why the site would add nothing to a job, and lesser warnings. They are for the owner alone."""
+    """Why the site would add nothing to a job, and lesser warnings. All are for its owner alone."""
     slots, faults, warnings = loaded.slots, [], []
     rows = int(slots.filled.sum())
     if loaded.unparsed:

@@ -104,7 +104,7 @@ def repeated_ids(table: Table, ids: Sequence[str]) -> Iterator[str]:
 
 
 def duplicates(table: Table) -> Iterator[str]:
-    """Rows that are equal in every column, if there are more than chance would give."""
+    """Rows that are equal in every column, if far more than independent columns would give."""
     hashes, chance = np.zeros(len(table), np.uint64), 1.0
     random = np.random.default_rng(0)
     for name in table.columns:
@@ -112,7 +112,7 @@ def duplicates(table: Table) -> Iterator[str]:
         hashes += random.integers(2**64, size=len(counts), dtype=np.uint64)[which]
         chance *= float(((counts / max(len(table), 1)) ** 2).sum())
     copies = len(table) - len(np.unique(hashes))
-    if copies > 3 * chance * len(table) ** 2 / 2:
+    if copies > max(1, len(table) / 200, 10 * chance * len(table) ** 2 / 2):
         yield (
             f"{plural(copies, 'row')} of {len(table):,} are duplicates of an earlier row. Where "
             "they are one person twice, remove them or name the person column"

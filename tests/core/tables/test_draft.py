@@ -32,8 +32,11 @@ def warnings(**columns):
         ("PatientID", noise(2), "an id"),
         ("subject#", [1, 2, 3], "an id"),
         ("n", range(ROWS), "an id"),
-        ("when", ["2024-01-02", "2024-01-03"], "a date"),
-        ("when", ["2 Jan 2024", "10/03/2004", "18.00.00"], "a date"),
+        ("when", ["01/02/2024", "01/03/2024"], "needs --dates"),
+        ("when", ["18:30", "18.00.00"], "a time"),
+        ("contact", [5550100000 + 7919 * n for n in range(ROWS)], "an id"),
+        ("contact", [f"0{171000 + 7919 * n}" for n in range(ROWS)], "an id"),
+        ("k", [3] * (ROWS - 1) + [4], "constant"),
         ("k", [3], "constant"),
         ("k", ["same", "SAME"], "constant"),
         ("k", [None, "?"], "empty"),
@@ -77,7 +80,7 @@ def test_types_and_markers(values, expected):
 
 def test_a_draft_is_refused_by_name():
     with pytest.raises(FedxaiError, match="'y' does not hold numbers"):
-        draft_schema([table(y=["a", "b"])])
+        draft_schema([table(y=["a", "b"])], outcome="number")
     with pytest.raises(FedxaiError, match="no column 'yy'.* has 'y'"):
         draft_schema([table()], "yy")
     with pytest.raises(FedxaiError, match="202 inputs after encoding is over the limit"):

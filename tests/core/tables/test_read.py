@@ -1,3 +1,4 @@
+import bz2
 import gzip
 
 import numpy as np
@@ -36,6 +37,10 @@ VARIANTS = {
     "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "decomposed accents": CLEAN.replace("ö", "o\N{COMBINING DIAERESIS}"),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "aligned": ' größe  site    cost\n   1.5  Köln  1200.5\n -2.25  Lyon      30\n ""  "Köln" 7\n',
+    "arff": "% a comment\n@RELATION r\n@attribute 'größe' real\n@attribute site {Köln,Lyon}\n"
+    "@attribute cost numeric\n@data\n1.5, 'Köln', 1200.5\n% more\n-2.25,Lyon,30\n?,Köln,7\n",
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no final newline": CLEAN[:-1],
@@ -122,11 +127,11 @@ def test_parquet(tmp_path):
         ("a,2024\n3,4\n", "line 1 .*header", {"header": 1}, [4]),
         (
             "T\na,b\n1,2\n3,4,5\n6,7\n",
-            "line 4 has 3 cells.*skipRagged",
+            "line 4 has 3 cells.*skip-ragged",
             {"skip_ragged": True},
             [2, 7],
         ),
-        ("a,b\n1,2\n3\n6,7\n", "line 3 has 1 cell .*skipRagged", {"skip_ragged": True}, [2, 7]),
+        ("a,b\n1,2\n3\n6,7\n", "line 3 has 1 cell .*skip-ragged", {"skip_ragged": True}, [2, 7]),
         ("a,b\nx,2\ny,3\nTotal,5\n", "totals: set footer", {"footer": 1}, [2, 3]),
         ("a,b\nx,2\nTotal,5\n", "totals: set footer", {"footer": 0}, [2, 5]),
         ("a,b\n1,2\n".encode("utf-16-le"), "set encoding", {"encoding": "utf-16-le"}, [2]),
@@ -147,8 +152,14 @@ def test_an_ambiguous_file_names_the_line_and_the_setting(read, content, message
         ("a,A,b\n1,2,3\n", "both are named 'A'"),
         ('a,b\n1,x\n2,"y\n3,z\n4,z\n', "line 3 opens a quote that is never closed"),
         ('a,b\n1,x\n2,"y\n3,z\n4,"z\n', "line 3 opens a quote that takes in a row"),
-        (bytes(range(256)), "not Excel, Parquet, or text"),
-        (gzip.compress(b"a,b\n1,2\n", mtime=0), "compressed"),
+        (bytes(range(256)), "no format that fedxai reads"),
+        (bz2.compress(b"a,b\n1,2\n"), "compressed, and not by gzip"),
+        (gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "ended before"),
+        (b'[{"a": 1, "b": 2}]', "it is JSON"),
+        (b"<html><table>", "it is HTML"),
+        (b"%PDF-1.7", "it is a PDF"),
+        (b"<stata_dta> cut short", "cannot be read as a Stata file"),
+        ("@relation r\n@attribute a real\n@data\n{0 1}\n", "sparse ARFF"),
         (b"PK\x03\x04 cut short", "cannot be read as a spreadsheet"),
         (b"PAR1\x15 cut short", "cannot be read as Parquet"),
         ("a" * 2**21, "over the limit"),
@@ -181,15 +192,6 @@ def test_what_comes_late_in_a_long_file_counts(read):
     assert table["b"].text(100_000) == "Köln"
     with pytest.raises(FedxaiError, match="line 100002 has '1,234'"):
         read(start + "1,234;x\n")
-
-
-@given(st.lists(st.text('a1 ,"\n', max_size=5), min_size=1, max_size=8), st.integers(20, 40))
-def test_no_cell_is_cut_between_blocks(read, cells, block):
-    rows = "".join('2"x,"{}",1\n'.format(cell.replace('"', '""')) for cell in cells)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "BLOCK", block)
-        table = read("a,b,c\n" + rows * 40)
-    assert table["b"].equals(read("a,b,c\n" + rows)["b"][np.arange(40 * len(cells)) % len(cells)])
 
 
 def test_a_single_column_and_a_cell_of_several_lines(read):

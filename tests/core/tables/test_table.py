@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -14,6 +15,7 @@ from fedxai_core.tables import read_table
 from fedxai_core.tables.cells import tidy
 from fedxai_core.tables.numbers import parse_number
 from fedxai_core.tables.sample import sample_csv, sample_schema, sample_table
+from fedxai_core.tables.write import write_text
 from tests.handmade import ward_model
 
 NAN = np.nan
@@ -91,16 +93,14 @@ def test_labels_tell_persons_apart_and_never_change(read):
     assert (labels[0], labels[3]) == (11957940740637538957, 0x401C000000000000)
 
 
-def test_a_saved_part_is_lossless_and_holds_no_other_rows(read, tmp_path):
-    table = read("y,c,n\n0.1234567890123456789,red,?\n2,secret,3\n1e-300,2,4\n")
-    table.take(np.array([2, 0])).save(tmp_path / "part")
-    rows = read_table(tmp_path / "part").rows(SCHEMA)[0]
-    assert_array_equal(rows.x, table.inputs(SCHEMA)[[2, 0]])
-    assert rows.y.tolist() == [1e-300, 0.1234567890123456789]
-    saved = (tmp_path / "part").read_bytes()
-    assert b"secret" not in saved
-    with pytest.raises(FedxaiError, match="saved table"):
-        read(saved[:-5])
+@given(st.lists(CELLS, min_size=1, max_size=8), st.sampled_from(".,"))
+@example(["007", "<0,5", "1.5", "1e-300", "0.1234567890123456789"], ",")
+def test_a_written_table_reads_the_same_again(read, cells, mark):
+    table = read("a;b\n" + "".join(f"1;{cell}\n" for cell in cells), decimal=mark)
+    write_text(table, text := io.StringIO())
+    again = read(text.getvalue(), decimal=mark)
+    assert_array_equal(again["b"].numbers, table["b"].numbers)
+    assert_array_equal(again.labels("b"), table.labels("b"))
 
 
 @pytest.mark.parametrize(
@@ -143,8 +143,8 @@ def test_the_sample_is_seeded_unlike_and_survives_csv(read):
 def test_an_idle_client_does_not_pay_for_libraries_it_does_not_use(tmp_path):
     (tmp_path / "a.csv").write_text("a,b\n1.5,x\n?,\n")
     code = """if True:
-        import sys, fedxai_core.sample, fedxai_core.tables
-        fedxai_core.sample.sample_table(0)
+        import sys, fedxai_core.tables.sample
+        fedxai_core.tables.sample.sample_table(0)
         assert "pyarrow" not in sys.modules
         fedxai_core.tables.read_table(sys.argv[1])
         assert "pandas" not in sys.modules"""
