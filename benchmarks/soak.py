@@ -84,7 +84,7 @@ def uncharged_answers(federation: LocalFederation) -> int:
         if isinstance(record, Released):
             view = unpack(record.view, View, "the log")
             # What names a noised sum, an exact job and a round of DP-SGD in a ledger.
-            names = [digest(record.view)] if view.sigma else [view.terms, view.query]
+            names = [digest(record.view)] if view.sensitivity else [view.terms, view.query]
             clients = set(record.cohort) & set(federation.clients)
             uncharged += sum(all((c, n) not in paid for n in names) for c in clients)
     return uncharged

@@ -3,6 +3,7 @@
 image:
   repository: fedxai
   tag: ""  # the chart's appVersion
+  digest: ""  # sha256:..., in place of the tag
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -13,15 +14,24 @@ aggregator:
   enabled: true
   address: ""  # HOST:PORT of another release's aggregator, when `enabled` is false
   hosts: []  # further names or addresses for its certificate: those that outsiders dial
+  serviceNames: true  # false leaves the Service's names out of it, for a name-constrained CA
+  # Also nodePort, externalTrafficPolicy, and loadBalancerIP, -Class and -SourceRanges.
   service: {type: ClusterIP, port: 8443, annotations: {}}
+  # TLS passthrough for `hosts`: a TLSRoute with its `parentRefs`, or OpenShift's Route.
+  route: {kind: "", parentRefs: []}
   settings: {}  # graceSeconds, patienceSeconds, roundSeconds
   storage: {size: 2Gi, className: ""}
+  # With a Secret that holds a postgresql:// URL under `key`, the state is there, not on a volume.
+  database: {secret: "", key: url, replicas: 2, leaseSeconds: 15}
+  # On this cron schedule, add a backup to a volume claim of yours, and keep the newest few.
+  backup: {schedule: "", claim: "", keep: 14}
   resources:
     requests: {cpu: 100m, memory: 192Mi}
     limits: {memory: 2Gi}
 
-# Each has a `name` and `data`: {claim: NAME, file: PATH}, {secret: NAME, file: KEY} or a sample.
-# It may have its own `policy`, `storage` and `resources`, over those of `clientDefaults`.
+# Each has a `name` and `data`: {claim: NAME, file: PATH}, {secret: NAME, file: KEY} or
+# {database: ...}, each with a `catalogue`; or a sample.
+# It may have its own `policy`, `storage`, `backup` and `resources`, over those of `clientDefaults`.
 clients:
   - {name: hospital-1, data: {sample: {site: 0, sites: 3}}}
   - {name: hospital-2, data: {sample: {site: 1, sites: 3}}}
@@ -29,8 +39,9 @@ clients:
 
 clientDefaults:
   # `epsilon` is the budget for the client's whole life.
-  policy: {epsilon: 10, allowExact: false}
+  policy: {epsilon: 10, maxJobEpsilon: 3, requireApproval: false, allowExact: false}
   storage: {size: 1Gi, className: ""}
+  backup: {schedule: "", claim: "", keep: 14}
   resources:
     requests: {cpu: 100m, memory: 192Mi}
     limits: {memory: 2Gi}
@@ -52,38 +63,52 @@ firstJob: true
 # On this cron schedule, create a TrainingJob with this spec.
 retraining:
   schedule: ""
-  spec: {}
+  spec: {promote: IfNotWorse}
 
 # A pod beside the aggregator that holds the operator's key, for `kubectl exec ... fedxai job`.
 operator:
   enabled: true
 
-# HTTP predictions from the latest model.
+# HTTP predictions from the model that is promoted under `modelName`.
 serve:
   enabled: false
   replicas: 1
+  modelName: default
+  storage: {size: 1Gi, className: ""}  # each pod's copy, for when the aggregator is down
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
 
-# The lists are NetworkPolicy peers. An empty one means anywhere.
+# The lists of peers are NetworkPolicy peers, and an empty one means anywhere. Policies see the
+# port behind a Service, which differs between distributions.
 networkPolicy:
   enabled: true
-  apiServer: []  # where pods may go on ports 443 and 6443
+  dnsPorts: [53, 5353]
+  apiServer: []
+  apiServerPorts: [443, 6443, 8443, 16443]
+  database: []  # for the aggregator and the clients that use one
+  databasePorts: [5432]
   aggregator: []  # outside members' addresses, or that of another release's aggregator
   metrics: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
   serve: [{podSelector: {}}]
+  extraEgress: []  # further egress rules for every pod, such as one to a proxy
 
 monitoring:
   serviceMonitor: false
   prometheusRule: false
   labels: {}  # on those two; kube-prometheus-stack wants `release: ITS-RELEASE`
+  runbookUrl: ""  # where you publish docs/runbook.md, for the alerts' links
   dashboards: false  # a ConfigMap for Grafana's sidecar
 
-# For every pod.
+# For every pod. `aggregator`, `serve` and each client may have a `pods` of their own, over this.
 pods:
   securityContext: {runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532}
+  labels: {}
   annotations: {}
   env: []
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  volumes: []
+  volumeMounts: []

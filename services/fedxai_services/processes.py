@@ -62,7 +62,7 @@ def run_client(path: Path) -> None:
     if threading.current_thread() is threading.main_thread():
         # Stopping at any point is safe, since a charge is on disk before its answer exists.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    Client(load(path, ClientConfig)).run()
+    Client(load(path, ClientConfig), path).run()
 
 
 def _end_with_parent() -> None:

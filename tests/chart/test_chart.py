@@ -2,13 +2,14 @@ import json
 import re
 import subprocess
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 import pytest
 import yaml
 
+from fedxai_core.model.file import Method
 from fedxai_core.spec import JobSpec
-from fedxai_core.tables import ReadOptions
 from fedxai_security.identity import pki
 from fedxai_security.policy import Policy
 from fedxai_services.aggregator.config import AggregatorConfig
@@ -25,7 +26,16 @@ def example(name):
 
 SHARED = example("members")
 SHARED["members"] = [member | {"ca": CA.public.decode()} for member in SHARED["members"]]
-REAL = {"name": "north", "data": {"secret": "rows", "file": "rows.csv"}}
+REAL = {"name": "north", "data": {"secret": "rows", "file": "rows.csv", "catalogue": "offer.yaml"}}
+CATALOGUE = {
+    "version": 1,
+    "eachRowIsAPerson": True,
+    "slots": 2_000_000,
+    "columns": [{"name": "y", "kind": "category", "levels": ["no", "007"]}],
+}
+SQL = {"url": "postgresql://db/ward", "query": "SELECT 1", "eachRowIsFromOnePerson": True}
+QUERYING = {"database": SQL | {"password": {"secret": "login"}}, "catalogue": CATALOGUE}
+BACKUP = {"schedule": "@daily", "claim": "safe"}
 MODES = {
     "default": {},
     "aggregator": example("aggregator") | SHARED,
@@ -38,6 +48,30 @@ MODES = {
     "cert-manager": {
         "certificates": {"mode": "cert-manager", "issuerRef": {"name": "ours"}},
         "aggregator": {"hosts": ["192.0.2.1", "hub.example.org"]},
+    },
+    "production": {
+        "image": {"digest": f"sha256:{'a' * 64}"},
+        "aggregator": {
+            "database": {"secret": "db"},
+            "backup": BACKUP,
+            "hosts": ["hub.example.org"],
+            "serviceNames": False,
+            "route": {"kind": "TLSRoute", "parentRefs": [{"name": "edge"}]},
+            "service": {"type": "LoadBalancer", "loadBalancerSourceRanges": ["192.0.2.0/24"]},
+        },
+        "clientDefaults": {"backup": BACKUP},
+        "clients": [
+            REAL | {"pods": {"nodeSelector": {"zone": "north"}}},
+            REAL | {"name": "south"},
+            {"name": "west", "data": QUERYING},
+        ],
+        "serve": {"enabled": True},
+        "pods": {
+            "labels": {"team": "ml", "app.kubernetes.io/name": "other"},
+            "priorityClassName": "high",
+            "volumes": [{"name": "extra", "configMap": {"name": "roots"}}],
+            "volumeMounts": [{"name": "extra", "mountPath": "/extra"}],
+        },
     },
     "everything": {
         "serve": {"enabled": True},
@@ -121,6 +155,17 @@ class TestEveryMode:
                 assert set(container["resources"]["requests"]) == {"cpu", "memory"}
                 assert not any("subPath" in mount for mount in container.get("volumeMounts", ()))
 
+    def test_every_mount_has_its_volume(self, render, values):
+        objects = render(values)
+        for name, pod in pods(objects):
+            owner = objects.get(("StatefulSet", name), {"spec": {}})["spec"]
+            claims = [claim["metadata"] for claim in owner.get("volumeClaimTemplates", ())]
+            volumes = [volume["name"] for volume in [*pod["spec"].get("volumes", ()), *claims]]
+            mounts = {
+                m["name"] for c in pod["spec"]["containers"] for m in c.get("volumeMounts", ())
+            }
+            assert sorted(volumes) == sorted(mounts), name
+
     def test_a_key_is_mounted_by_its_owner_alone(self, render, values):
         mounted = [
             source["secret"]["name"]
@@ -201,6 +246,58 @@ def test_a_new_member_restarts_nothing_and_a_new_policy_its_client(render):
     assert changed(MODES["client"] | policy) == ["demo-client-north"]
 
 
+def test_with_a_database_two_replicas_run_apart_under_a_disruption_budget(render):
+    objects = render(MODES["production"])
+    spec = objects["Deployment", "demo-aggregator"]["spec"]
+    assert spec["replicas"] == 2 and "podAntiAffinity" in spec["template"]["spec"]["affinity"]
+    assert objects["PodDisruptionBudget", "demo-aggregator"]["spec"]["maxUnavailable"] == 1
+    assert config(objects, "aggregator", AggregatorConfig).database.url_file == Path("/data/url")
+    assert not of_kind(render({}), "PodDisruptionBudget")
+
+
+def test_only_those_that_use_a_database_may_reach_one(render):
+    policies = of_kind(render(MODES["production"]), "NetworkPolicy")
+    (selector,) = policies["demo-database-party"]["spec"]["podSelector"]["matchExpressions"]
+    assert selector["values"] == ["aggregator", "client-west"]
+    assert not any("database" in name for name in of_kind(render({}), "NetworkPolicy"))
+
+
+def test_a_catalogue_and_a_password_reach_the_client_as_given(render):
+    objects = render(MODES["production"])
+    data = config(objects, "client-west", ClientConfig).data
+    assert (data.catalogue.slots, data.catalogue.columns[0].levels) == (2_000_000, ("no", "007"))
+    assert data.database.password_file == Path("/data/password")
+    assert config(objects, "client-north", ClientConfig).data.catalogue == Path("/data/offer.yaml")
+
+
+def test_settings_for_pods_reach_all_of_them_and_a_clients_own_reach_no_other(render):
+    for name, pod in pods(render(MODES["production"])):
+        assert pod["metadata"]["labels"]["team"] == "ml"
+        assert pod["spec"]["priorityClassName"] == "high"
+        assert pod["spec"]["containers"][0]["image"] == f"fedxai@sha256:{'a' * 64}"
+        assert ("nodeSelector" in pod["spec"]) == name.startswith("demo-client-north")
+        if name.startswith("demo-client"):
+            assert ("affinity" in pod["spec"]) == name.endswith("-backup")
+
+
+def test_a_name_constrained_ca_is_asked_only_for_the_given_hosts(render):
+    objects = render(MODES["production"])
+    (container,) = dict(pods(objects))["demo-certificates"]["spec"]["containers"]
+    assert [a for a in container["args"] if "--host" in a] == ["--host=hub.example.org"]
+    assert config(objects, "operator", CallerConfig).server_name == "hub.example.org"
+    assert objects["TLSRoute", "demo-aggregator"]["spec"]["hostnames"] == ["hub.example.org"]
+
+
+def test_alerts_link_to_the_published_runbook(render):
+    monitoring = {"prometheusRule": True, "runbookUrl": "https://wiki.example.org/fedxai"}
+    for group in render({"monitoring": monitoring})["PrometheusRule", "demo-fedxai"]["spec"][
+        "groups"
+    ]:
+        for rule in group["rules"]:
+            link = rule["annotations"]["runbook_url"]
+            assert link == f"https://wiki.example.org/fedxai#{rule['alert'].lower()}"
+
+
 def test_a_changed_certificates_job_has_a_new_name(render):
     assert set(of_kind(render({}), "Job")).isdisjoint(of_kind(render(MODES["everything"]), "Job"))
 
@@ -210,7 +307,8 @@ def test_cert_manager_issues_what_the_roster_expects(render):
     specs = {name: found["spec"] for name, found in of_kind(objects, "Certificate").items()}
     aggregator, client = specs["demo-aggregator"], specs["demo-client-hospital-1"]
     assert client["uris"] == ["spiffe://fedxai/client/hospital-1"] and "dnsNames" not in client
-    assert "client auth" in client["usages"] and "server auth" in aggregator["usages"]
+    assert {"client auth", "server auth"} <= set(client["usages"]) & set(aggregator["usages"])
+    assert "localhost" not in aggregator["dnsNames"]
     assert aggregator["ipAddresses"] == ["192.0.2.1"]
     assert {"demo-aggregator", "hub.example.org"} <= set(aggregator["dnsNames"])
     assert len(specs) == 5 and not of_kind(objects, "Job")
@@ -240,6 +338,10 @@ def test_a_column_name_is_not_expanded_as_a_variable(render):
         ({"clientDefaults": {"policy": {"alowExact": True}}}, "alowExact"),
         ({"clients": [{"name": "north"}]}, "data"),
         ({"clients": [{"name": "north", "data": {"claim": "rows"}}]}, "file"),
+        ({"clients": [{"name": "n", "data": {"claim": "c", "file": "f"}}]}, "--catalogue-out"),
+        ({"retraining": {"spec": {"epsilion": 0.5}}}, "epsilion"),
+        ({"aggregator": {"backup": {"schedule": "@daily"}}}, "backup.claim"),
+        ({"aggregator": {"route": {"kind": "Route"}}}, "aggregator.hosts"),
         ({"clients": [REAL, REAL]}, "north twice"),
         ({"clients": [REAL | {"name": "n" * 41}]}, "52 characters"),
         ({"clients": [REAL | {"tlsSecret": "demo-aggregator-tls"}]}, "its own tlsSecret"),
@@ -262,10 +364,13 @@ def test_bad_values_are_refused_by_name(helm, values, complaint):
 def test_the_schemas_know_every_setting():
     known = json.loads((CHART / "values.schema.json").read_text())["definitions"]
     assert set(known["policy"]["properties"]) == fields(Policy)
-    assert set(known["data"]["properties"]["read"]["properties"]) == fields(ReadOptions)
     (version,) = yaml.safe_load((CHART / "crds/trainingjob.yaml").read_text())["spec"]["versions"]
     spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
-    assert set(spec) == fields(JobSpec) | {"release", "sample"}
+    own = {"release", "sample", "target", "outcome", "exposure", "modelName", "promote"}
+    assert set(spec) == fields(JobSpec) - {"schemaShare"} | own
+    assert set(known["job"]["properties"]) == set(spec) - {"release"}
+    for methods in spec["method"], known["job"]["properties"]["method"]:
+        assert set(methods["enum"]) == set(get_args(Method))
 
 
 def test_the_chart_names_this_version():

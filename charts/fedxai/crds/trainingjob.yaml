@@ -15,7 +15,8 @@ spec:
         - {name: Phase, type: string, jsonPath: .status.phase}
         - {name: Round, type: integer, jsonPath: .status.rounds}
         - {name: Epsilon, type: string, jsonPath: .status.epsilon}
-        - {name: Holdout RMSE, type: string, jsonPath: .status.holdoutRmse}
+        - {name: Holdout, type: string, jsonPath: .status.holdout}
+        - {name: Served as, type: string, jsonPath: ".status.servedAs[0]"}
         - {name: Job, type: string, jsonPath: .status.job}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Message, type: string, jsonPath: .status.message}
@@ -35,6 +36,10 @@ spec:
                   message: give epsilon or exact, not both
                 - rule: "!(has(self.schema) && has(self.sample) && self.sample)"
                   message: give schema or sample, not both
+                - rule: "!(has(self.target) && (has(self.schema) || has(self.sample) && self.sample))"
+                  message: target takes the place of schema and sample
+                - rule: has(self.target) || !(has(self.outcome) || has(self.exposure))
+                  message: outcome and exposure go with target; a schema holds its own
               properties:
                 release:
                   description: The Helm release, in this namespace, whose aggregator runs the job.
@@ -47,22 +52,50 @@ spec:
                 exact:
                   description: No noise and no formal guarantee. Every client must allow it.
                   type: boolean
+                target:
+                  description: Predict this column from the others that every client offers.
+                  type: string
+                outcome:
+                  description: What the target is; by its levels unless given.
+                  type: string
+                  enum: [number, binary, classes, amount]
+                exposure:
+                  description: The column of time or size that an amount is proportional to.
+                  type: string
                 schema:
-                  description: As `fedxai data check` drafts it; the newest job's unless given.
+                  description: The columns in full. Without it or target, those of the newest job.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 sample:
                   description: Use the schema of the generated sample.
                   type: boolean
                 method:
-                  description: Fuzzy rules (tsk, the default), the published method, or a network.
+                  description: Fuzzy rules (tsk, the default), rules that add up, the published method, or a network.
                   type: string
-                  enum: [tsk, merge, fedavg]
+                  enum: [tsk, additive, merge, fedavg]
                 delta: {description: The delta beside epsilon., type: number}
                 holdout: {description: The part of the rows kept for evaluation., type: number}
                 colluders: {description: Clients that may side with the aggregator., type: integer}
-                rowsPerPerson: {description: Protect persons of this many rows., type: integer}
+                rowsPerPerson: {description: The most rows used of one person., type: integer}
                 rowFloor: {description: The fewest rows behind an exact rule., type: integer}
+                filter:
+                  description: Comparisons that a row must pass. Only a private job may have any.
+                  type: array
+                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                clients:
+                  description: The clients of a private job; the whole roster unless given.
+                  type: array
+                  items: {type: string}
+                minClients:
+                  description: Go ahead without those that refuse, if this many accept.
+                  type: integer
+                modelName:
+                  description: The name that its model may be served under; default unless given.
+                  type: string
+                promote:
+                  description: When its model takes the served one's place; IfFirst unless given.
+                  type: string
+                  enum: [IfFirst, IfNotWorse, Always]
                 rules:
                   description: Settings of tsk and merge, such as maxRules.
                   type: object
@@ -82,5 +115,9 @@ spec:
                 adopted: {description: An earlier job had this name and spec., type: boolean}
                 rounds: {description: Sums completed., type: integer}
                 epsilon: {description: With its unit; or exact., type: string}
-                holdoutRmse: {description: The model's error on the holdout rows., type: string}
+                holdout: {description: The model's error with its 95% margin., type: string}
+                holdoutRmse: {description: That error alone if it is an RMSE., type: string}
+                clients: {description: Those that took part., type: array, items: {type: string}}
+                absent: {description: The rest of the roster., type: array, items: {type: string}}
+                servedAs: {description: Its model's names now., type: array, items: {type: string}}
                 message: {description: The current step or why the job failed., type: string}

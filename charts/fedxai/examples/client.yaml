@@ -4,5 +4,6 @@ aggregator:
   address: fedxai.example.org:8443
 clients:
   - name: north
-    data: {claim: stays, file: stays.csv}
-    policy: {epsilon: 10, personColumn: patient, maxRowsPerPerson: 5}
+    # `fedxai data check` drafts the catalogue, which says what is on offer and what a person is.
+    data: {claim: stays, file: stays.csv, catalogue: stays.catalogue.yaml}
+    policy: {epsilon: 10, requireApproval: true}

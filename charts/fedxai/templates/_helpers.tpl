@@ -43,15 +43,22 @@ labels:
 {{- toJson $parties }}
 {{- end }}
 
-{{/* Every name in the aggregator's certificate. localhost is for `kubectl port-forward`. */}}
+{{/* Every name in the aggregator's certificate. */}}
 {{- define "fedxai.hosts" -}}
 {{- $service := print .Release.Name "-aggregator" }}
 {{- $long := print $service "." .Release.Namespace }}
-{{- concat (list $service $long (print $long ".svc") (print $long ".svc.cluster.local") "localhost") .Values.aggregator.hosts | uniq | toJson }}
+{{- $own := .Values.aggregator.serviceNames | ternary (list $service $long (print $long ".svc") (print $long ".svc.cluster.local")) list }}
+{{- concat $own .Values.aggregator.hosts | uniq | toJson }}
 {{- end }}
 
-{{- define "fedxai.aggregatorAddress" -}}
-{{ .Values.aggregator.address | default (printf "%s-aggregator:%d" .Release.Name (int .Values.aggregator.service.port)) }}
+{{/* The settings with which this release's pods reach the aggregator. */}}
+{{- define "fedxai.dialling" -}}
+{{- with .Values.aggregator -}}
+aggregator: {{ .address | default (printf "%s-aggregator:%d" $.Release.Name (int .service.port)) | quote }}
+{{- if and .enabled (not .serviceNames) }}
+serverName: {{ first .hosts | quote }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "fedxai.trainsSample" -}}
@@ -89,6 +96,52 @@ data:
       - secret: {name: {{ (get (include "fedxai.parties" $ | fromJson) $key).secret | quote }}}
 {{- end }}
 
+{{/* root, settings, result. Fills the dict `result` as a root whose `pods` has those of the settings. */}}
+{{- define "fedxai.overriding" -}}
+{{- $ := first . }}
+{{- $pods := mergeOverwrite (deepCopy $.Values.pods) (deepCopy ((index . 1).pods | default dict)) }}
+{{- $_ := set (last .) "Values" (set (omit $.Values "pods") "pods" $pods) }}
+{{- $_ := set (last .) "Release" $.Release }}
+{{- $_ := set (last .) "Chart" $.Chart }}
+{{- end }}
+
+{{/* A list, as further items of a YAML sequence. */}}
+{{- define "fedxai.items" -}}
+{{- range . }}
+- {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* Secret, key, file. A volume that shows one key of a Secret as that file. */}}
+{{- define "fedxai.secretFile" -}}
+{{- toJson (dict "secret" (dict "secretName" (first .) "defaultMode" 0440 "items" (list (dict "key" (index . 1) "path" (last .))))) }}
+{{- end }}
+
+{{/* root, name, storage */}}
+{{- define "fedxai.claim" -}}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: {{ index . 1 }}
+  labels: {fedxai.io/release: {{ (first .).Release.Name | quote }}}
+  annotations: {argocd.argoproj.io/sync-options: "Prune=false,Delete=false"}
+spec:
+  accessModes: [ReadWriteOnce]
+  {{- with (last .).className }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+  resources: {requests: {storage: {{ quote (last .).size }}}}
+{{- end }}
+
+{{/* root, labels or a component, annotations. The chart's own win over those of `pods`. */}}
+{{- define "fedxai.podMetadata" -}}
+{{- $ := first . }}
+{{- $labels := index . 1 }}
+{{- if kindIs "string" $labels }}{{ $labels = include "fedxai.labels" (list $ $labels) | fromYaml }}{{ end -}}
+labels: {{ merge dict $labels $.Values.pods.labels | toJson }}
+annotations: {{ merge dict (last .) $.Values.pods.annotations | toJson }}
+{{- end }}
+
 {{/* root, service account's name after the release's ("" for no token) */}}
 {{- define "fedxai.pod" -}}
 {{- $ := first . }}
@@ -100,7 +153,7 @@ enableServiceLinks: false
 securityContext:
   {{- $required := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") "fsGroupChangePolicy" "OnRootMismatch" }}
   {{- mergeOverwrite $required ($.Values.pods.securityContext | default dict) | toYaml | nindent 2 }}
-{{- range $field, $value := dict "imagePullSecrets" $.Values.image.pullSecrets "nodeSelector" $.Values.pods.nodeSelector "tolerations" $.Values.pods.tolerations }}
+{{- range $field, $value := set (pick $.Values.pods "nodeSelector" "tolerations" "affinity" "priorityClassName") "imagePullSecrets" $.Values.image.pullSecrets }}
 {{- if $value }}
 {{ $field }}: {{ toJson $value }}
 {{- end }}
@@ -110,7 +163,9 @@ securityContext:
 {{/* root, resources (none for a short or idle command), further environment variables... */}}
 {{- define "fedxai.container" -}}
 {{- $ := first . -}}
-image: {{ printf "%s:%s" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
+{{- with $.Values.image -}}
+image: {{ print .repository (empty .digest | ternary (print ":" (.tag | default $.Chart.AppVersion)) (print "@" .digest)) | quote }}
+{{- end }}
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
@@ -136,7 +191,7 @@ startupProbe:
 readinessProbe:
   httpGet: {path: /readyz, port: {{ . }}}
   periodSeconds: 2
-  timeoutSeconds: 5
+  timeoutSeconds: 3
 livenessProbe:
   httpGet: {path: /healthz, port: {{ . }}}
   periodSeconds: 20

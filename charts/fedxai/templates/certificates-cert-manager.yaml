@@ -19,9 +19,7 @@ spec:
     {{- $_ := set $names $field (append (get $names $field | default list) .) }}
   {{- end }}
   {{- toYaml $names | nindent 2 }}
-  usages: [digital signature, server auth]
-  {{- else }}
-  usages: [digital signature, client auth]
   {{- end }}
+  usages: [digital signature, server auth, client auth]
 {{- end }}
 {{- end }}

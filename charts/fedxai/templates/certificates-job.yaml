@@ -2,9 +2,7 @@
 backoffLimit: 6
 template:
   metadata:
-    labels:
-      {{- include "fedxai.labels" (list . "certificates") | nindent 6 }}
-    annotations: {{ toJson .Values.pods.annotations }}
+    {{- include "fedxai.podMetadata" (list . "certificates" dict) | nindent 4 }}
   spec:
     {{- include "fedxai.pod" (list . "certificates") | nindent 4 }}
     restartPolicy: OnFailure

@@ -3,6 +3,9 @@
 {{- if and .aggregator.enabled .aggregator.address }}
   {{- fail "aggregator.address is for another release's aggregator: set aggregator.enabled to false, or put this one's names in aggregator.hosts" }}
 {{- end }}
+{{- if not (or .aggregator.serviceNames .aggregator.hosts) }}
+  {{- fail "without serviceNames, the aggregator's certificate needs aggregator.hosts" }}
+{{- end }}
 {{- $listed := dict }}
 {{- $roles := list }}
 {{- range .members }}

@@ -24,7 +24,7 @@ kind: PrometheusRule
 metadata:
   {{- toYaml $selected | nindent 2 }}
 spec:
-  {{- $.Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- $.Files.Get "files/alerts.yaml" | replace "docs/runbook.md#" (print (.runbookUrl | default "docs/runbook.md") "#") | nindent 2 }}
 {{- end }}
 {{- if .dashboards }}
 ---

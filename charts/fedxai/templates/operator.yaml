@@ -1,5 +1,5 @@
 {{- if and .Values.aggregator.enabled .Values.operator.enabled }}
-{{- $config := dict "aggregator" (include "fedxai.aggregatorAddress" .) }}
+{{- $config := include "fedxai.dialling" . | fromYaml }}
 {{ include "fedxai.config" (list . "operator" $config) }}
 ---
 apiVersion: apps/v1
@@ -12,9 +12,7 @@ spec:
       {{- include "fedxai.labels" (list . "operator") | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "fedxai.labels" (list . "operator") | nindent 8 }}
-      annotations: {{ toJson .Values.pods.annotations }}
+      {{- include "fedxai.podMetadata" (list . "operator" dict) | nindent 6 }}
     spec:
       {{- include "fedxai.pod" (list . "") | nindent 6 }}
       terminationGracePeriodSeconds: 1
@@ -26,7 +24,9 @@ spec:
           volumeMounts:
             - {name: party, mountPath: /etc/fedxai, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            {{- include "fedxai.items" .Values.pods.volumeMounts | indent 12 }}
       volumes:
         {{- include "fedxai.partyVolume" (list . "operator") | nindent 8 }}
         - {name: tmp, emptyDir: {}}
+        {{- include "fedxai.items" .Values.pods.volumes | indent 8 }}
 {{- end }}

@@ -14,9 +14,7 @@ spec:
     spec:
       template:
         metadata:
-          labels:
-            {{- include "fedxai.labels" (list . "retraining") | nindent 12 }}
-          annotations: {{ toJson .Values.pods.annotations }}
+          {{- include "fedxai.podMetadata" (list . "retraining" dict) | nindent 10 }}
         spec:
           {{- include "fedxai.pod" (list . "retraining") | nindent 10 }}
           restartPolicy: OnFailure

@@ -1,49 +1,56 @@
 {{- if .Values.serve.enabled }}
-{{- $config := dict "aggregator" (include "fedxai.aggregatorAddress" .) }}
+{{- $root := dict }}
+{{- include "fedxai.overriding" (list . .Values.serve $root) }}
+{{- $config := include "fedxai.dialling" . | fromYaml }}
+{{- $selector := include "fedxai.labels" (list . "serve") | fromYaml }}
+{{- /* A file for each name, so that no pod serves the old name's model under a new one. */}}
+{{- $file := printf "/models/%s.json" .Values.serve.modelName }}
 {{ include "fedxai.config" (list . "serve" $config) }}
 ---
+# Each pod keeps the model on a volume, so it serves even if it starts while the aggregator is down.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   {{- include "fedxai.metadata" (list . "serve" "serve") | nindent 2 }}
 spec:
   replicas: {{ .Values.serve.replicas }}
+  serviceName: {{ .Release.Name }}-metrics
+  podManagementPolicy: Parallel
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Delete}
+  volumeClaimTemplates:
+    - {{ include "fedxai.claim" (list . "models" .Values.serve.storage) | nindent 6 | trim }}
   selector:
-    matchLabels:
-      {{- include "fedxai.labels" (list . "serve") | nindent 6 }}
+    matchLabels: {{ toJson $selector }}
   template:
     metadata:
-      labels:
-        {{- include "fedxai.labels" (list . "serve") | nindent 8 }}
-      annotations:
-        {{- merge (dict "checksum/config" (toJson $config | sha256sum)) .Values.pods.annotations | toYaml | nindent 8 }}
+      {{- include "fedxai.podMetadata" (list $root $selector (dict "checksum/config" (toJson $config | sha256sum))) | nindent 6 }}
     spec:
-      {{- include "fedxai.pod" (list . "") | nindent 6 }}
+      {{- include "fedxai.pod" (list $root "") | nindent 6 }}
       containers:
         # It answers strangers, so it holds no key.
         - name: serve
-          args: [serve, /models/model.json, --host=0.0.0.0, --port=8080]
-          {{- include "fedxai.container" (list . .Values.serve.resources (dict "name" "OMP_NUM_THREADS" "value" "1")) | nindent 10 }}
+          args: [serve, {{ $file }}, --host=0.0.0.0, --port=8080]
+          {{- include "fedxai.container" (list $root .Values.serve.resources (dict "name" "OMP_NUM_THREADS" "value" "1")) | nindent 10 }}
           {{- include "fedxai.probes" "http" | nindent 10 }}
           ports: [{name: http, containerPort: 8080}]
           volumeMounts:
             - {name: models, mountPath: /models, readOnly: true}
         - name: follow
-          args: [kube, follow, /models/model.json]
-          {{- include "fedxai.container" (list . nil) | nindent 10 }}
+          args: [kube, follow, {{ $file }}, --as={{ .Values.serve.modelName }}]
+          {{- include "fedxai.container" (list $root nil) | nindent 10 }}
           volumeMounts:
             - {name: party, mountPath: /etc/fedxai, readOnly: true}
             - {name: models, mountPath: /models}
+            {{- include "fedxai.items" $root.Values.pods.volumeMounts | indent 12 }}
       volumes:
         {{- include "fedxai.partyVolume" (list . "serve") | nindent 8 }}
-        - {name: models, emptyDir: {}}
+        {{- include "fedxai.items" $root.Values.pods.volumes | indent 8 }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   {{- include "fedxai.metadata" (list . "serve" "serve") | nindent 2 }}
 spec:
-  selector:
-    {{- include "fedxai.labels" (list . "serve") | nindent 4 }}
+  selector: {{ toJson $selector }}
   ports: [{name: http, port: 8080, targetPort: http}]
 {{- end }}

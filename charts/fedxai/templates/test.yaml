@@ -2,9 +2,9 @@
 apiVersion: v1
 kind: Pod
 metadata:
-  {{- include "fedxai.metadata" (list . "test" "test") | nindent 2 }}
-  annotations:
-    {{- merge (dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded") .Values.pods.annotations | toYaml | nindent 4 }}
+  name: {{ .Release.Name }}-test
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "fedxai.podMetadata" (list . "test" (dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded")) | nindent 2 }}
 spec:
   {{- include "fedxai.pod" (list . "") | nindent 2 }}
   restartPolicy: Never
@@ -22,7 +22,9 @@ spec:
               urllib3.request("GET", f"http://{host}:9090/readyz", retries=patient, timeout=5)
           print("All are ready.")
         {{- range $key, $party := include "fedxai.parties" . | fromJson }}
-        {{- if has .role (list "aggregator" "client") }}
+        {{- if and (eq .role "aggregator") $.Values.aggregator.database.secret }}
+        - {{ $.Release.Name }}-replicas
+        {{- else if has .role (list "aggregator" "client") }}
         - {{ $.Release.Name }}-{{ $key }}-0.{{ $.Release.Name }}-metrics
         {{- end }}
         {{- end }}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives import serialization as forms
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedxai_core.errors import FedxaiError, require
@@ -17,6 +17,8 @@ from fedxai_security.identity.roster import Identity, check_name, identity_of
 CA_DAYS = 3650
 CERTIFICATE_DAYS = 90
 _CLOCK_SKEW = timedelta(minutes=10)
+# SPIFFE's X509-SVID asks for both. It is the role in the name that says who may serve.
+_PURPOSES = ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH
 
 
 class Pair(NamedTuple):
@@ -122,16 +124,20 @@ def sign_request(
     require(claimed == identity, f"the request is for {claimed}, not {identity}")
     if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name != "secp256r1":
         raise FedxaiError("the request's key must be ECDSA P-256")
-    if not isinstance(ca_key, ec.EllipticCurvePrivateKey):
-        raise FedxaiError("the CA's key must be ECDSA")
+    if not isinstance(ca_key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey):
+        raise FedxaiError("the CA's key must be ECDSA or RSA")
     require(ca_key.public_key() == issuer.public_key(), "the CA's key does not belong to the CA")
-    purpose = ExtendedKeyUsageOID.SERVER_AUTH if hosts else ExtendedKeyUsageOID.CLIENT_AUTH
-    authority = x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key())
+    try:
+        # RFC 5280, 4.2.1.2: it must equal the CA's own, which tools derive in different ways.
+        own = issuer.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
+    except x509.ExtensionNotFound:
+        own = x509.SubjectKeyIdentifier.from_public_key(ca_key.public_key())
+    authority = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(own)
     certificate = (
         _builder(identity.name, key, days, now, ca=False)
         .issuer_name(issuer.subject)
         .add_extension(_names(identity, hosts), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(_PURPOSES), critical=False)
         .add_extension(authority, critical=False)
         .sign(ca_key, hashes.SHA256())
     )

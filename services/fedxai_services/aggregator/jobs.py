@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
+
 from fedxai_core.errors import FedxaiError
 from fedxai_core.model.file import Model, encode_model
 from fedxai_core.spec import JobSpec
@@ -24,15 +26,17 @@ from fedxai_services.storage.jobs import DEFAULT_MODEL_NAME, Ending, Holdout, Jo
 from fedxai_services.storage.store import Store
 
 _CLOSE_SECONDS = 5
+_NO_RESULT = Result()
 
 
 class NoSuchJob(FedxaiError):
     pass
 
 
-def _holdout(model: Model) -> Holdout | None:
+def _result_of(model: Model) -> Result:
     measure = model.headline
-    return measure and Holdout(measure.label, measure.value, measure.margin)
+    holdout = measure and Holdout(measure.label, measure.value, measure.margin)
+    return Result(holdout, unit=model.privacy.unit if model.privacy else "row")
 
 
 class Jobs:
@@ -62,7 +66,7 @@ class Jobs:
             phase=job.phase,
             method=job.spec.method,
             epsilon=None if job.spec.exact else job.spec.epsilon,
-            unit=job.spec.unit,
+            unit=job.result.unit,
             step=self._step if job.name == self._current and not job.ended_at else "",
             rounds=job.rounds,
             error=job.error,
@@ -115,11 +119,13 @@ class Jobs:
         phase: Ending,
         error: str = "",
         model: bytes = b"",
-        holdout: Holdout | None = None,
+        result: Result = _NO_RESULT,
     ) -> None:
         job = self.get(name)
-        by, why_not = decide(self._store, job, holdout) if model else ("", "")
-        result = Result(holdout, self._absent(job.clients.split()), why_not)
+        by, why_not = decide(self._store, job, result.holdout) if model else ("", "")
+        result = structs.replace(
+            result, absent=self._absent(job.clients.split()), not_promoted=why_not
+        )
         self._store.end(name, phase, error, model, result, by)
 
     def announce(self) -> None:
@@ -165,7 +171,7 @@ class Jobs:
             why = str(error) if expected else f"the aggregator failed: {error!r}"
             await persist(partial(self._end, job.name, "failed", why), self._show)
             return
-        end = partial(self._end, job.name, "succeeded", "", data, _holdout(model))
+        end = partial(self._end, job.name, "succeeded", "", data, _result_of(model))
         await persist(end, self._show)
         log.info("job succeeded", job=job.name)
 

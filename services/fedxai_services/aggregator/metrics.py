@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import dataclass
 from typing import get_args
 
+from cryptography import x509
 from prometheus_client import Metric, ProcessCollector
 
 from fedxai_core.codec import unpack
@@ -18,10 +19,18 @@ from fedxai_security.audit.log import Record, Released
 from fedxai_security.identity.chain import Link
 from fedxai_security.identity.roster import Signed
 from fedxai_security.ledger.entries import Standing
-from fedxai_services.aggregator.exposure import CHANGES, Repeats, model_families
+from fedxai_services.aggregator.exposure import CHANGES, Controls, Repeats, model_families
+from fedxai_services.aggregator.histories import Histories
 from fedxai_services.logs import log
 from fedxai_services.network.trust import Trust
-from fedxai_services.observability.metrics import Exporter, counters, durations, gauge, gauges
+from fedxai_services.observability.metrics import (
+    Exporter,
+    counters,
+    durations,
+    gauge,
+    gauges,
+    leading,
+)
 from fedxai_services.storage.jobs import Ending, Job
 from fedxai_services.storage.store import Store
 
@@ -55,9 +64,12 @@ class Metrics(Exporter):
         self._store = store
         self._connected = frozenset[str]()
         self._standings: dict[str, Standing] = {}
-        self._expiries: dict[str, float] = {}
+        self._certificates: dict[str, x509.Certificate] = {}
+        self._away: dict[str, str] = {}
+        self._histories = Histories(store)
+        self._ended_at: dict[str, float] = {}
         self._rounds, self._ended = Counter[str](), Counter[str]()
-        self._exact_sums, self._repeats = 0, Repeats()
+        self._exact_sums, self._repeats, self._controls = 0, Repeats(), Controls()
         self._unfinished: list[Job] = []
         self._progress: _Progress | None = None
         self._free_since = 0.0
@@ -92,6 +104,7 @@ class Metrics(Exporter):
     def released(self, record: Released, now: float) -> None:
         """A sum is in the log. Counting it no sooner keeps the totals from falling at a restart."""
         self._rounds["completed"] += 1
+        self._controls.add(record)
         self._durations.labels(record.query).observe(record.seconds)
         if (job := self._progress) is None or job.name != record.job:
             return
@@ -112,14 +125,16 @@ class Metrics(Exporter):
     def refused(self, client: str, reason: str) -> None:
         self._refusals[client, reason] += 1
 
-    def joined(self, client: str, certificate_expires: float) -> None:
+    def joined(self, client: str, certificate: x509.Certificate) -> None:
         self._connected |= {client}
-        self._expiries[client] = certificate_expires
+        self._certificates[client] = certificate
+        self._away.pop(client, None)
         self._responses.labels(client)
 
-    def left(self, client: str, reason: str = "lost") -> None:
+    def left(self, client: str, reason: str) -> None:
         """`reason` becomes a label, so it must come from a fixed list."""
         self._connected -= {client}
+        self._away[client] = reason
 
     def standing(self, client: str, standing: Standing) -> None:
         self._standings[client] = standing
@@ -129,8 +144,12 @@ class Metrics(Exporter):
         if self._progress:
             self._progress.share = share
 
+    def read_receipts(self) -> None:
+        self._histories.catch_up()
+
     def jobs_changed(self) -> None:
         """A job was submitted, started or ended."""
+        self.read_receipts()
         unfinished = self._store.unfinished()
         for name in {job.name for job in self._unfinished} - {job.name for job in unfinished}:
             if job := self._store.job(name):
@@ -146,6 +165,7 @@ class Metrics(Exporter):
 
     def _count_ended(self, job: Job) -> None:
         self._ended[job.phase] += 1
+        self._ended_at[job.phase] = job.ended_at or 0
         if job.started_at or job.phase == "failed":
             self._free_since = job.ended_at or 0
 
@@ -162,9 +182,24 @@ class Metrics(Exporter):
 
     def _families(self) -> Iterator[Metric]:
         clients, connected = self._clients(), self._connected
-        standings, expiries = self._standings.copy(), self._expiries.copy()
-        yield from self._shared(standings, connected, expiries, self._exact_sums)
+        standings, certificates = self._standings.copy(), self._certificates.copy()
+        epsilons, away = self._histories.epsilons, self._away.copy()
+        yield leading(True)
+        yield from self._shared(standings, connected, certificates, self._exact_sums, epsilons)
+        yield gauges(
+            "fedxai_privacy_ledger_change_timestamp_seconds",
+            "When a client's ledger last recorded a change of this kind.",
+            ("client", "kind"),
+            self._histories.changed_at,
+        )
+        yield gauges(
+            "fedxai_client_away",
+            "1 for each client that is not connected, with the reason that it gave.",
+            ("client", "reason"),
+            {(name, away.get(name, "unseen")): 1 for name in clients if name not in connected},
+        )
         yield from map(copy, self._model)
+        yield from self._controls.families()
         yield counters(
             "fedxai_leakage_exact_repeats_total",
             "Exact jobs on the same columns as an earlier one, after the data or roster changed.",
@@ -198,6 +233,12 @@ class Metrics(Exporter):
             "Jobs that have ended.",
             ("outcome",),
             {(outcome,): self._ended[outcome] for outcome in get_args(Ending)},
+        )
+        yield gauges(
+            "fedxai_jobs_ended_timestamp_seconds",
+            "When a job last ended in this way.",
+            ("outcome",),
+            {(outcome,): time for outcome, time in self._ended_at.copy().items()},
         )
         rounds, ratio, moved = (job.rounds, job.ratio, job.moved) if job else (None, None, None)
         yield gauge("fedxai_job_rounds", "Rounds of the current job so far.", rounds)

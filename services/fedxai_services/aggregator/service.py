@@ -75,6 +75,7 @@ class Aggregator:
             await asyncio.sleep(REFRESH_SECONDS)
             await asyncio.to_thread(self.trust.refresh)
             self.hub.sweep()
+            self.metrics.read_receipts()
 
     async def _run_training_jobs(self) -> None:
         if self._config.kubernetes:

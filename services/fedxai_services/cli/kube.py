@@ -38,10 +38,9 @@ def certificates(
 def submit(name: str, spec: Annotated[str, typer.Argument(help="Its spec, as JSON.")]) -> None:
     """Create a TrainingJob, unless there is one of this name."""
     from fedxai_core.codec import from_json
-    from fedxai_services.kube.api import TRAINING_JOB, Namespace
+    from fedxai_services.kube.api import Namespace
 
-    fields = {"spec": from_json(spec.encode(), dict, "the spec")}
-    Namespace.of_pod().create(TRAINING_JOB, name, fields)
+    Namespace.of_pod().create_training_job(name, from_json(spec.encode(), dict, "the spec"))
 
 
 @app.command()

@@ -1,8 +1,9 @@
 """A ledger's anchor in a ConfigMap, which no backup of the client's volume takes back in time."""
 
 from base64 import b64decode, b64encode
+from http import HTTPStatus
 
-from fedxai_services.kube.api import CONFIG_MAP, Namespace
+from fedxai_services.kube.api import ApiError, Namespace
 
 
 class ConfigMapAnchor:
@@ -14,7 +15,7 @@ class ConfigMapAnchor:
         self._version: str | None = None
 
     def read(self) -> bytes | None:
-        found = self._namespace.get(CONFIG_MAP, self._name)
+        found = self._namespace.config_map(self._name)
         self._version = found["metadata"]["resourceVersion"] if found else None
         return b64decode(found.get("binaryData", {}).get("entry", "")) if found else None
 
@@ -24,5 +25,12 @@ class ConfigMapAnchor:
             "metadata": {"resourceVersion": self._version} if self._version else {},
             "binaryData": {"entry": b64encode(entry).decode()},
         }
-        written = self._namespace.apply(CONFIG_MAP, self._name, fields)
+        try:
+            written = self._namespace.apply_config_map(self._name, fields)
+        except ApiError as error:
+            # A write whose reply was lost is sent again, and conflicts with itself.
+            found = error.status == HTTPStatus.CONFLICT and self._namespace.config_map(self._name)
+            if not found or found.get("binaryData") != fields["binaryData"]:
+                raise
+            written = found
         self._version = written["metadata"]["resourceVersion"]

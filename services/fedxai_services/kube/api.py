@@ -1,11 +1,10 @@
-"""The Kubernetes API of one namespace, in plain JSON."""
+"""The Kubernetes API of one namespace. Objects go in and out as plain JSON."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import kubernetes
 import urllib3
@@ -14,22 +13,12 @@ from fedxai_core.errors import FedxaiError
 
 Object = dict[str, Any]
 
+GROUP, VERSION = "fedxai.io", "v1alpha1"
+TRAINING_JOB = {"apiVersion": f"{GROUP}/{VERSION}", "kind": "TrainingJob"}
+
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CALL_SECONDS = 10
 _WATCH_SECONDS = 300
-
-
-class Kind(NamedTuple):
-    api_version: str
-    name: str
-
-    def describe(self, name: str, fields: Object) -> Object:
-        metadata = {"name": name, **fields.get("metadata", {})}
-        return {"apiVersion": self.api_version, "kind": self.name, **fields, "metadata": metadata}
-
-
-CONFIG_MAP, EVENT, SECRET = Kind("v1", "ConfigMap"), Kind("v1", "Event"), Kind("v1", "Secret")
-TRAINING_JOB = Kind("fedxai.io/v1alpha1", "TrainingJob")
 
 
 class ApiError(FedxaiError):
@@ -41,6 +30,21 @@ class ApiError(FedxaiError):
 def kept(release: str) -> Object:
     """Metadata for what outlives a release. Argo CD would prune it for the standard label."""
     return {"labels": {"fedxai.io/release": release}}
+
+
+def _named(name: str, fields: Object) -> Object:
+    return fields | {"metadata": {"name": name, **fields.get("metadata", {})}}
+
+
+@contextmanager
+def _translating(what: str) -> Iterator[None]:
+    try:
+        yield
+    except kubernetes.client.ApiException as error:
+        details = str(error.body or error.reason)[:500]
+        raise ApiError(f"Kubernetes refused {what}: {details}", error.status or 0) from None
+    except urllib3.exceptions.HTTPError as error:
+        raise ApiError(f"cannot reach the Kubernetes API: {error}") from None
 
 
 class Namespace:
@@ -58,6 +62,9 @@ class Namespace:
         # A proxy for reaching the aggregator is none for the cluster's own API.
         configuration.proxy = None
         self.name, self._client = name, kubernetes.client.ApiClient(configuration)
+        self._core = kubernetes.client.CoreV1Api(self._client)
+        self._custom = kubernetes.client.CustomObjectsApi(self._client)
+        self._jobs = GROUP, VERSION, name, "trainingjobs"
 
     @classmethod
     def of_pod(cls, **options: int) -> Self:
@@ -68,72 +75,80 @@ class Namespace:
             raise FedxaiError(f"this needs a pod with a service account token: {error}") from None
         return cls(_NAMESPACE_FILE.read_text(), configuration, **options)
 
-    @contextmanager
-    def _response(
-        self,
-        method: str,
-        kind: Kind,
-        rest: str,
-        body: Object | None = None,
-        form: str = "json",
-        seconds: int = _CALL_SECONDS,
-    ) -> Iterator[urllib3.BaseHTTPResponse]:
-        root = "apis" if "/" in kind.api_version else "api"
-        path = f"/{root}/{kind.api_version}/namespaces/{self.name}/{kind.name.lower()}s{rest}"
-        headers = {"Accept": "application/json", "Content-Type": f"application/{form}"}
+    def _call(self, call: Callable[..., Any], *args: Any, unless: int = -1, **options: Any) -> Any:
+        """None if the answer has the status `unless`."""
         try:
-            request = self._client.param_serialize(
-                method, path, header_params=headers, body=body, auth_settings=["BearerToken"]
-            )
-            reply = self._client.call_api(*request, _request_timeout=(_CALL_SECONDS, seconds))
-            if reply.status >= HTTPStatus.BAD_REQUEST:
-                details = reply.read()[:500].decode(errors="replace")
-                raise ApiError(f"Kubernetes refused {method} {path}: {details}", reply.status)
-            yield reply.response
-        except (urllib3.exceptions.HTTPError, kubernetes.client.ApiException) as error:
-            raise ApiError(f"cannot reach the Kubernetes API: {error}") from None
-
-    def _call(self, *request: Any) -> Object:
-        with self._response(*request) as response:
-            answer: Object = json.loads(response.data)
-        return answer
-
-    def _unless(self, status: HTTPStatus, *request: Any) -> Object | None:
-        try:
-            return self._call(*request)
+            with _translating(call.__name__):
+                answer = call(*args, _request_timeout=_CALL_SECONDS, **options)
         except ApiError as error:
-            if error.status != status:
-                raise
-            return None
+            if error.status == unless:
+                return None
+            raise
+        return self._client.sanitize_for_serialization(answer)
 
-    def get(self, kind: Kind, name: str) -> Object | None:
-        return self._unless(HTTPStatus.NOT_FOUND, "GET", kind, f"/{name}")
+    def _read(self, call: Callable[..., Any], name: str) -> Object | None:
+        found: Object | None = self._call(call, name, self.name, unless=HTTPStatus.NOT_FOUND)
+        return found
 
-    def items(self, kind: Kind) -> list[Object]:
-        return list(self._call("GET", kind, "")["items"])
+    def _apply(self, call: Callable[..., Any], kind: str, name: str, fields: Object) -> Object:
+        """Creates or updates. Unlike a plain `create`, a Role can allow it for one name alone."""
+        body = {"apiVersion": "v1", "kind": kind, **_named(name, fields)}
+        how = {"field_manager": "fedxai", "_content_type": "application/apply-patch+yaml"}
+        written: Object = self._call(call, name, self.name, body, force=True, **how)
+        return written
 
-    def create(self, kind: Kind, name: str, fields: Object) -> None:
-        """An object that has this name already is left as it is."""
-        self._unless(HTTPStatus.CONFLICT, "POST", kind, "", kind.describe(name, fields))
+    def config_map(self, name: str) -> Object | None:
+        return self._read(self._core.read_namespaced_config_map, name)
 
-    def apply(self, kind: Kind, name: str, fields: Object) -> Object:
-        """Creates or updates. Unlike `create`, a Role can allow it for one name alone."""
-        rest = f"/{name}?fieldManager=fedxai&force=true"
-        return self._call("PATCH", kind, rest, kind.describe(name, fields), "apply-patch+yaml")
+    def apply_config_map(self, name: str, fields: Object) -> Object:
+        return self._apply(self._core.patch_namespaced_config_map, "ConfigMap", name, fields)
 
-    def set_status(self, kind: Kind, of: Object, status: Object) -> None:
-        """Raises if the object has been replaced by another of its name."""
-        name, uid = of["metadata"]["name"], of["metadata"]["uid"]
-        patch = [
-            {"op": "test", "path": "/metadata/uid", "value": uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]
-        self._unless(
-            HTTPStatus.NOT_FOUND, "PATCH", kind, f"/{name}/status", patch, "json-patch+json"
+    def secret(self, name: str) -> Object | None:
+        return self._read(self._core.read_namespaced_secret, name)
+
+    def apply_secret(self, name: str, fields: Object) -> Object:
+        return self._apply(self._core.patch_namespaced_secret, "Secret", name, fields)
+
+    def create_event(self, name: str, fields: Object) -> None:
+        """One that has this name already is left as it is."""
+        create = self._core.create_namespaced_event
+        self._call(create, self.name, _named(name, fields), unless=HTTPStatus.CONFLICT)
+
+    def training_jobs(self) -> list[Object]:
+        return list(self._call(self._custom.list_namespaced_custom_object, *self._jobs)["items"])
+
+    def create_training_job(self, name: str, spec: Object) -> None:
+        """One that has this name already is left as it is. A key that the server does not know is
+        an error: dropping a misspelt `epsilon` would spend the default."""
+        self._call(
+            self._custom.create_namespaced_custom_object,
+            *self._jobs,
+            TRAINING_JOB | _named(name, {"spec": spec}),
+            field_validation="Strict",
+            unless=HTTPStatus.CONFLICT,
         )
 
-    def changes(self, kind: Kind) -> Iterator[bytes]:
-        """Yields for each object there is, then for each change, and ends after some minutes."""
-        rest = f"?watch=true&timeoutSeconds={_WATCH_SECONDS}"
-        with self._response("GET", kind, rest, seconds=_WATCH_SECONDS + _CALL_SECONDS) as response:
-            yield from response.stream()
+    def set_status(self, job: Object, status: Object) -> None:
+        """Raises if the TrainingJob has been replaced by another of its name."""
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": job["metadata"]["uid"]},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        self._call(
+            self._custom.patch_namespaced_custom_object_status,
+            *self._jobs,
+            job["metadata"]["name"],
+            patch,
+            _content_type="application/json-patch+json",
+            unless=HTTPStatus.NOT_FOUND,
+        )
+
+    def changes(self) -> Iterator[Object]:
+        """Yields for each TrainingJob, then for each change, and ends after some minutes."""
+        with _translating("a watch"):
+            yield from kubernetes.watch.Watch().stream(
+                self._custom.list_namespaced_custom_object,
+                *self._jobs,
+                timeout_seconds=_WATCH_SECONDS,
+                _request_timeout=(_CALL_SECONDS, _WATCH_SECONDS + _CALL_SECONDS),
+            )

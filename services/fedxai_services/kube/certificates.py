@@ -10,7 +10,7 @@ from cryptography import x509
 from fedxai_core.errors import FedxaiError, require
 from fedxai_security.identity import pki
 from fedxai_security.identity.roster import Credentials, Identity, IdentityError, Roster
-from fedxai_services.kube.api import SECRET, Namespace, Object, kept
+from fedxai_services.kube.api import Namespace, Object, kept
 from fedxai_services.logs import log
 
 # Renewing with a third of its life to go leaves weeks to notice a CronJob that fails.
@@ -30,12 +30,12 @@ def _secret(release: str, pair: pki.Pair, ca: pki.Pair) -> Object:
 def _ca(namespace: Namespace, release: str) -> pki.Pair:
     """A CA that is there, whoever put it there, is never replaced: other rosters pin it."""
     name = f"{release}-ca"
-    if found := namespace.get(SECRET, name):
+    if found := namespace.secret(name):
         files = _files(found)
         return pki.Pair(files.get("tls.crt", b""), files.get("tls.key", b""))
     ca = pki.new_ca()
     # Immutable, so that of two runs at once the second fails.
-    namespace.apply(SECRET, name, _secret(release, ca, ca) | {"immutable": True})
+    namespace.apply_secret(name, _secret(release, ca, ca) | {"immutable": True})
     log.info("CA made", secret=name)
     return ca
 
@@ -77,10 +77,10 @@ def renew(
     for name, identity in members.items():
         own_hosts = hosts if identity.role == "aggregator" else ()
         roster = Roster(identity.federation, {(identity.role, identity.name): [authority]})
-        files = _files(namespace.get(SECRET, name))
+        files = _files(namespace.secret(name))
         if not _lasts(files, roster, identity, own_hosts, end.timestamp()):
             pair = pki.issue(ca, identity, own_hosts, days)
-            namespace.apply(SECRET, name, _secret(release, pair, ca))
+            namespace.apply_secret(name, _secret(release, pair, ca))
             log.info("certificate issued", secret=name, identity=str(identity))
     require(
         authority.not_valid_after_utc > end,

@@ -8,6 +8,7 @@ from fedxai_core import limits
 from fedxai_core.errors import require
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_services.config import CallerConfig, PartyConfig
+from fedxai_services.network.proxy import proxy_for
 from fedxai_services.network.trust import Trust
 
 RECEIPTS_PER_REPLY = 256
@@ -40,9 +41,8 @@ def dial(config: CallerConfig, trust: Trust) -> grpc.Channel:
         ("grpc.initial_reconnect_backoff_ms", 200),
         ("grpc.max_reconnect_backoff_ms", 2000),
     ]
-    if config.aggregator.rpartition(":")[0] in ("localhost", "127.0.0.1", "[::1]"):
-        # Otherwise `https_proxy` applies, as a hospital's firewall may demand.
-        extra.append(("grpc.enable_http_proxy", 0))
+    proxy = proxy_for(config)
+    extra.append(("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0))
     if config.server_name:
         extra.append(("grpc.ssl_target_name_override", config.server_name))
     credentials = grpc.ssl_channel_credentials(authorities, own.key_pem, own.chain_pem)

@@ -7,6 +7,7 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
+from cryptography import x509
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.registry import Collector
 
@@ -89,12 +90,13 @@ class Exporter(Collector):
         self,
         standings: Mapping[str, Standing],
         connected: frozenset[str],
-        expiries: Mapping[str, float],
+        certificates: Mapping[str, x509.Certificate],
         exact_sums: int,
+        epsilons: Mapping[str, float] | None = None,
     ) -> Iterator[Metric]:
-        """`expiries` are those of the clients' certificates."""
+        """`certificates` are the clients'. `epsilons` may count ledgers that `standings` do not."""
         clients, own, roster = self._clients(), self._trust.credentials, self._trust.roster
-        yield from _budgets(standings)
+        yield from _budgets(standings, epsilons or {})
         yield counters(
             "fedxai_refusals_total",
             "Requests that a client's gate refused.",
@@ -118,12 +120,19 @@ class Exporter(Collector):
             {(client,): client in connected for client in clients},
         )
         yield from self._bytes.collect()
-        leaves: Values = {("client", name): expiries[name] for name in clients if name in expiries}
+        leaves = {("client", name): certificates[name] for name in clients if name in certificates}
+        leaves[own.identity.role, own.identity.name] = own.certificate
+        yield gauges(
+            "fedxai_certificate_start_timestamp_seconds",
+            "When a certificate became valid.",
+            ("role", "name"),
+            {key: leaf.not_valid_before_utc.timestamp() for key, leaf in leaves.items()},
+        )
         yield gauges(
             "fedxai_certificate_expiry_timestamp_seconds",
             "When a certificate expires.",
             ("role", "name"),
-            {**leaves, (own.identity.role, own.identity.name): own.expires},
+            {key: leaf.not_valid_after_utc.timestamp() for key, leaf in leaves.items()},
         )
         newest = [max(ca.not_valid_after_utc for ca in cas) for cas in roster.members.values()]
         yield gauge(
@@ -133,13 +142,16 @@ class Exporter(Collector):
         )
 
 
-def _budgets(standings: Mapping[str, Standing]) -> Iterator[Metric]:
+def _budgets(standings: Mapping[str, Standing], epsilons: Mapping[str, float]) -> Iterator[Metric]:
     by_unit: dict[tuple[str, ...], Standing] = {(name, s.unit): s for name, s in standings.items()}
     yield gauges(
         "fedxai_privacy_epsilon_spent",
-        "The client's lifetime epsilon; +Inf after an exact answer.",
+        "The client's epsilon over all of its ledgers; +Inf after an exact answer.",
         ("client", "unit"),
-        {key: standing.epsilon for key, standing in by_unit.items()},
+        {
+            (name, standing.total_unit): max(standing.total_epsilon, epsilons.get(name, 0))
+            for name, standing in standings.items()
+        },
     )
     yield gauges(
         "fedxai_privacy_epsilon_budget",

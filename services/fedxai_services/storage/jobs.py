@@ -24,11 +24,13 @@ class Holdout(Value, frozen=True):
 
 
 class Result(Value, frozen=True):
-    """`absent` are the roster's clients that are in none of the job's sums."""
+    """`absent` are the roster's clients that are in none of the job's sums. `unit` is what the
+    model's epsilon protects."""
 
     holdout: Holdout | None = None
     absent: tuple[str, ...] = ()
     not_promoted: str = ""
+    unit: str = "person"
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ class Job:
     def result(self) -> Result:
         if self.result_json:
             return from_json(self.result_json, Result, f"the result of {self.name!r}")
-        if self.holdout_mse is None:
+        if self.phase != "succeeded":
             return Result()
         # All that format version 1 kept.
-        return Result(Holdout("RMSE", math.sqrt(max(0, self.holdout_mse)), None))
+        mse = self.holdout_mse
+        holdout = None if mse is None else Holdout("RMSE", math.sqrt(max(0, mse)), None)
+        return Result(holdout, unit="person" if self.spec.rows_per_person else "row")

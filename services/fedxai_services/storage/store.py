@@ -227,7 +227,7 @@ class Store:
         rows = self._db.rows(f"SELECT client, data FROM receipts WHERE number IN ({newest})")
         return {client: read_entry(data) for client, data in rows}
 
-    def receipts(self, after: int = 0) -> list[tuple[str, bytes]]:
-        """Each with its client's name, in the order stored, leaving out the first `after`."""
-        query = "SELECT client, data FROM receipts WHERE number > ? ORDER BY number"
-        return self._db.rows(query, after)
+    def receipts(self, after: int = 0, most: int = 2**62) -> list[tuple[str, bytes]]:
+        """Each with its client's name, in the order stored: the `most` after the first `after`."""
+        query = "SELECT client, data FROM receipts WHERE number > ? ORDER BY number LIMIT ?"
+        return self._db.rows(query, after, most)

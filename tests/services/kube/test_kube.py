@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 from base64 import b64decode, b64encode
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,18 +14,23 @@ import pytest
 
 from fedxai_core.errors import FedxaiError
 from fedxai_security.identity import pki
+from fedxai_security.identity.chain import seal
 from fedxai_security.identity.roster import Credentials, Identity
+from fedxai_security.ledger.entries import Account, Entry, Standing
 from fedxai_security.ledger.ledger import Ledger
 from fedxai_security.policy import Policy
+from fedxai_security.privacy.accounting import Filter
 from fedxai_services.aggregator import trainingjobs
 from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.aggregator.service import Aggregator
 from fedxai_services.config import load
 from fedxai_services.kube.anchor import ConfigMapAnchor
-from fedxai_services.kube.api import TRAINING_JOB, ApiError, Namespace
+from fedxai_services.kube.api import ApiError, Namespace
 from fedxai_services.kube.certificates import renew
 from fedxai_services.simulation.local import LocalFederation
 from tests.services.federations import aggregator_thread, eventually
+
+CREATED = "2030-01-01T00:00:00Z"
 
 
 class Api(BaseHTTPRequestHandler):
@@ -42,11 +48,19 @@ class Api(BaseHTTPRequestHandler):
             code = 404 if reply is None else 200
         elif "status" in status:
             objects[name]["status"] = body[-1]["value"]
+        elif (version := body["metadata"].get("resourceVersion")) and (
+            version != objects[name]["metadata"]["resourceVersion"]
+        ):
+            code = 409
         else:
-            body["metadata"] |= {"uid": str(uuid4()), "creationTimestamp": "2030"}
+            body["metadata"] |= {"uid": str(uuid4()), "creationTimestamp": CREATED}
             body["metadata"]["resourceVersion"] = body["metadata"]["uid"]
             reply = objects[body["metadata"]["name"]] = body
-        self.send_response(code or 200)
+            self.server.paths.append(self.path)
+            if self.server.failing.pop("reply", None):
+                return
+        self.send_response(code or (201 if self.command == "POST" else 200))
+        self.send_header("Content-Type", "application/json")
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
 
@@ -59,9 +73,9 @@ class Api(BaseHTTPRequestHandler):
 @pytest.fixture
 def api():
     with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
-        server.objects, server.failing, server.failures = {}, {}, 0
+        server.objects, server.failing, server.failures, server.paths = {}, {}, 0, []
         configuration = kubernetes.client.Configuration(f"http://127.0.0.1:{server.server_port}")
-        server.namespace = Namespace("here", configuration, retries=0)
+        server.namespace = Namespace("here", configuration, retries=1)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -82,6 +96,23 @@ def test_an_anchor_that_cannot_be_read_is_not_taken_for_none(api, tmp_path):
     for api.failing["GET"] in (403, 503):
         with pytest.raises(ApiError):
             ledger("second")
+
+
+def test_an_anchor_write_whose_reply_is_lost_counts_but_anothers_write_does_not(api):
+    first, second = (ConfigMapAnchor(api.namespace, "anchor") for _ in range(2))
+    first.write(b"one")
+    second.read()
+    api.failing["reply"] = True
+    first.write(b"two")
+    first.write(b"three")
+    with pytest.raises(ApiError, match="refused"):
+        second.write(b"other")
+    assert not api.failing and second.read() == b"three"
+
+
+def test_a_training_job_is_created_with_strict_validation(api):
+    api.namespace.create_training_job("one", {"epsilion": 0.5})
+    assert api.paths[-1].endswith("?fieldValidation=Strict")
 
 
 class TestCertificates:
@@ -131,7 +162,7 @@ def federation(tmp_path):
 def test_the_aggregator_outlasts_the_api_server(api, federation, monkeypatch):
     monkeypatch.setattr(Namespace, "of_pod", lambda **_: api.namespace)
     monkeypatch.setattr(trainingjobs, "_RETRY_SECONDS", 0.5)
-    api.namespace.create(TRAINING_JOB, "one", {"spec": {"release": "r", "sample": True}})
+    api.namespace.create_training_job("one", {"release": "r", "sample": True})
     api.failing["GET"] = 503
     with aggregator_thread(federation):
         eventually(lambda: api.failures > 3)
@@ -156,7 +187,7 @@ class TestController:
         return {job.name: job.phase for job in self.store.jobs()}
 
     def create(self, name="one", **spec):
-        self.api.namespace.create(TRAINING_JOB, name, {"spec": {"release": "r"} | spec})
+        self.api.namespace.create_training_job(name, {"release": "r"} | spec)
         return self.api.objects["trainingjobs"][name]
 
     def test_a_lost_status_submits_nothing_twice(self):
@@ -192,6 +223,31 @@ class TestController:
         assert len(self.phases()) == 2 and resource["status"]["job"] == "one.2"
         self.create(epsilon=1)
         assert self.phases()["one.3"] == "queued"
+
+    def test_a_job_that_a_restore_has_lost_says_so_until_it_is_back(self, monkeypatch):
+        resource = self.create(sample=True)
+        self.phases()
+        self.store.end("one", "succeeded", model=b"model", promoted_by="first success")
+        self.phases()
+        assert resource["status"]["servedAs"] == ["default"]
+        with monkeypatch.context() as restored:
+            restored.setattr(self.store, "jobs", list)
+            for _ in range(2):
+                self.phases()
+                assert resource["status"]["phase"] == "Failed"
+                assert "has lost this job" in resource["status"]["message"]
+        assert self.phases() == {"one": "succeeded"}
+        assert resource["status"]["phase"] == "Succeeded"
+
+    def test_a_name_that_clients_have_paid_under_is_not_used_again(self):
+        own = Credentials(*pki.issue(pki.new_ca(), Identity("f", "client", "c0")))
+        standing = Standing(Filter.of(10, 1e-6), "row")
+        entry = Entry("reserve", standing, Account("one", b"terms", None))
+        self.store.add_receipts("c0", [seal(entry, None, own, "ledger", time.time())])
+        self.create(sample=True)
+        assert self.phases() == {"one.2": "queued"}
+        with pytest.raises(FedxaiError, match="have paid for a job named 'one'"):
+            self.store.submit("one", self.store.job("one.2").spec, "operator")
 
     def test_a_bad_job_fails_by_name_and_holds_up_no_other(self):
         lost = self.create("lost", sample=True)

@@ -36,6 +36,10 @@ CALLS = {
     "Watch": pb.JobName(name="x"),
     "GetModel": pb.JobName(),
     "ExportAudit": pb.ExportRequest(),
+    "GetServed": pb.ModelName(),
+    "Promote": pb.Promotion(job="x"),
+    "Withdraw": pb.Promotion(),
+    "Prune": pb.PruneRequest(keep=1),
 }
 
 
@@ -109,7 +113,9 @@ def test_a_client_cannot_use_jobs(federation, call):
 def test_an_auditor_can_only_read(federation, call):
     with channel(federation, issue(federation, "auditor")) as link:
         code, _ = outcome(getattr(JobsStub(link), call), CALLS[call])
-    assert (code == DENIED) == (call in ("Submit", "Plan", "Cancel"))
+    assert (code == DENIED) == (
+        call in ("Submit", "Plan", "Cancel", "Promote", "Withdraw", "Prune")
+    )
 
 
 @pytest.mark.parametrize(
