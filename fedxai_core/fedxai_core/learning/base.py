@@ -63,13 +63,17 @@ class Context:
 
 @dataclass(frozen=True)
 class Fit:
-    """What a method learnt. `centres` has one column per input, laid out like `Rows.x`."""
+    """What a method learnt. `centres` has one column per input, laid out like `Rows.x`.
+
+    `baseline` holds the scores of the model that ignores the inputs, and `deviation` is that of
+    its residuals.
+    """
 
     predictor: Predictor
     centres: Floats
     rows: float
-    target_mean: float
-    target_deviation: float
+    baseline: Floats | float
+    deviation: float
     notes: tuple[str, ...] = ()
 
 

@@ -56,7 +56,7 @@ def learn(spec: JobSpec, context: Context) -> Learner[Model]:
     fit = yield from _within(_learning_share(spec), lambda c: method.learn(spec, c), context)
     quality = leakage = None
     if spec.holdout:
-        measure = partial(evaluate, fit, rows_per_unit=spec.rows_per_person or 1)
+        measure = partial(evaluate, fit)
         quality, leakage = yield from _within(EVALUATION_SHARE, measure, context)
     return Model(
         schema=spec.schema,

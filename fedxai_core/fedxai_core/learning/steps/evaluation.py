@@ -1,4 +1,4 @@
-"""What every finished model is measured for: holdout error, and membership leakage.
+"""What every finished model is measured for: its error on fresh rows, and membership leakage.
 
 One round finds how large the errors are. A second measures them at that scale.
 """
@@ -13,63 +13,71 @@ from fedxai_core.learning.base import Ask, Context, Fit, Learner, Sums
 from fedxai_core.learning.steps.leakage import (
     FALSE_POSITIVES,
     Histogram,
-    Z,
     measure_leakage,
     resolves_tpr,
 )
-from fedxai_core.learning.steps.scale import FENCE
+from fedxai_core.learning.steps.measures import Figure, Sampling
+from fedxai_core.learning.steps.target import FENCE
 from fedxai_core.limits import ROW_FLOOR
 from fedxai_core.model.file import Leakage
+from fedxai_core.model.losses import LARGEST_LOG_ODDS, Loss
 from fedxai_core.model.quality import Measure, Quality
-from fedxai_core.queries.residuals import OCTAVES, Errors, ErrorSizes
+from fedxai_core.queries.residuals import LOG_ODDS, OCTAVES, Errors, ErrorSizes
 
 STEP = "evaluate"
 
 _SIZES_SHARE = 0.25
 _MOST_BINS = 100
+# The cap goes out as far as keeps the noise on the mean deviance below this part of it.
+_TOLERANCE = 0.03
 # In deviations of noise. The cap is meant to have about 3 beyond it. With this many, it has missed
 # a tail that was spread too thin to show, and the error would be flattered.
 _MOST_BEYOND = 7
 # The upper end of each bin of `ErrorSizes`. The last one has none, and takes its lower end.
 _TOPS = np.append(OCTAVES, OCTAVES[-1])
+# The error of a row whose level was given the least probability that any is given.
+_WORST_GUESS = math.sqrt(2 * (LARGEST_LOG_ODDS + math.log(limits.CLASSES)))
 
 
-def evaluate(
-    fit: Fit, context: Context, rows_per_unit: int = 1
-) -> Learner[tuple[Quality | None, Leakage | None]]:
-    deviation, exact = fit.target_deviation or 1.0, not context.noise
-    sizes = yield Ask(ErrorSizes(fit.predictor, fit.target_mean, deviation), STEP, _SIZES_SHARE)
-    model, baseline = (_occupied(sizes, block) for block in (0, 1))
-    held = round(sizes.values[2].item())
-    if held < max(ROW_FLOOR, sizes.noise[2]) or not (model.any() and baseline.any()):
+def evaluate(fit: Fit, context: Context) -> Learner[tuple[Quality | None, Leakage | None]]:
+    """Either is None if the holdout is too small, or the noise too large, to measure it."""
+    loss, exact = fit.predictor.loss, not context.noise
+    baseline, unit = np.atleast_1d(np.asarray(fit.baseline, np.float64)), fit.deviation or 1.0
+    unit = math.sqrt(unit) if loss.outcome == "amount" else unit
+    sizes = yield Ask(ErrorSizes(fit.predictor, baseline, unit), STEP, _SIZES_SHARE)
+    counts = _occupied(sizes, 0), _occupied(sizes, 1)
+    held, rows = round(sizes.values[2].item()), float(counts[0].sum())
+    if held < max(ROW_FLOOR, sizes.noise[2]) or not (rows and counts[1].any()):
         return None, None
 
-    if exact:
-        caps = _fences(model, baseline)
-    else:
-        caps = _cap(model, sizes.noise[0]), _cap(baseline, sizes.noise[1])
-    # About the noise on each count of the coming histogram.
+    # About the noise on each sum of the coming round.
     noise = 1.8 * context.noise
-    edges = np.unique(_quantiles(model, _ranks(model.sum(), held, noise)) * deviation)
-    caps = caps[0] * deviation, caps[1] * deviation
-    query = Errors(fit.predictor, fit.target_mean, edges, caps, fenced=exact)
-    most = round(model.sum()) if exact else limits.ROWS
-    sums = yield Ask(query, STEP, 1 - _SIZES_SHARE, most)
+    if exact:
+        caps = np.full(2, _WORST_GUESS) if loss.categorical else _fences(*counts) * unit
+    else:
+        caps = np.array([_cap(counts[i], sizes.noise[i], noise) for i in (0, 1)]) * unit
+        caps = caps.clip(0, _WORST_GUESS if loss.categorical else None)
+    edges = np.unique(_quantiles(counts[0], _ranks(rows, held, noise)) * unit)
+    edges = edges if exact else np.append(edges[edges < caps[0]], caps[0])
+    bands = _bands(loss, baseline, sizes, noise) if loss.outcome == "binary" else np.zeros(0)
+    query = Errors(fit.predictor, baseline, edges, (float(caps[0]), float(caps[1])), exact, bands)
+    sums = yield Ask(query, STEP, 1 - _SIZES_SHARE, round(rows) if exact else limits.ROWS)
 
-    counts = sums.values[0].reshape(2, -1)
-    training, holdout = (
-        Histogram(side.round() if exact else side, sums.noise[0], rows_per_unit) for side in counts
-    )
-    quality = _exact_quality(sums, caps, held) if exact else _noised_quality(sums, caps)
-    return quality, measure_leakage(training, holdout)
+    sides = sums.values[0].reshape(2, -1)
+    sides = sides.round() if exact else sides
+    # With noise, the gate has weighted each person's rows to one.
+    sampling = Sampling(None, sides[1].sum() / held) if exact else Sampling(_gap(context, rows))
+    leakage = measure_leakage(*(Histogram(s, sums.noise[0], sampling.repeats) for s in sides))
+    kurtoses = [_kurtosis(counts[i], caps[i] / unit) for i in (0, 1)]
+    return _quality(query, sums, sampling, kurtoses), leakage
 
 
 def caveats(quality: Quality | None) -> tuple[str, ...]:
-    """What the holdout error does not count."""
+    """What the error does not count."""
     if quality and quality.cap:
         return (
-            f"In the holdout error, no row counts as more than {quality.cap:.3g} off. Few are "
-            "further off than that, and the noise hides how far.",
+            f"In the {quality.headline.label}, no row counts as more than {quality.cap:.3g}. Few "
+            "are further off than that, and the noise hides how far.",
         )
     if quality and quality.left_out:
         return (
@@ -77,6 +85,12 @@ def caveats(quality: Quality | None) -> tuple[str, ...]:
             f"by more than {FENCE} times the usual range of the target and of the errors.",
         )
     return ()
+
+
+def _gap(context: Context, rows: float) -> float:
+    """A model of p weights flatters its training rows by about 2 p / rows, and few here have over
+    300. Noise bounds that too: a model cannot fit what it cannot see."""
+    return max(0.02, min(600 / rows, 0.3 / context.noise))
 
 
 def _occupied(sums: Sums, block: int) -> Floats:
@@ -96,6 +110,13 @@ def _quantiles(counts: Floats, ranks: Floats) -> Floats:
     return errors
 
 
+def _kurtosis(counts: Floats, cap: float) -> float:
+    """Of the errors up to the cap. Rows crowd to the low end of the far octaves, which decide it."""
+    shares = np.where(cap >= _TOPS / 2, counts, 0) / counts.sum()
+    squares = np.minimum(_TOPS / 1.5, cap) ** 2
+    return max(1.0, float(shares @ squares**2 / (shares @ squares) ** 2))
+
+
 def _ranks(rows: float, held: int, noise: float) -> Floats:
     """Where the attack's thresholds go. Each bin sharpens it, and adds its own noise."""
     bins = np.clip(min(rows / ROW_FLOOR, math.sqrt(held / max(noise, 1e-9))), 3, _MOST_BINS)
@@ -106,58 +127,88 @@ def _ranks(rows: float, held: int, noise: float) -> Floats:
     return shares * rows
 
 
-def _cap(counts: Floats, noise: float) -> float:
+def _bands(loss: Loss, baseline: Floats, sizes: Sums, noise: float) -> Floats:
+    """Risks that cut the rows into bands. Each band sharpens the AUC, and adds its own noise.
+
+    The bands have equal shares of rows and expected events taken together, so that a rare outcome
+    gets narrow ones where its events are.
+    """
+    counts = sizes.values[3].ravel().round()
+    counts = np.where(counts > 2 * sizes.noise[3], counts, 0) + 1e-9
+    ends = np.r_[2 * LOG_ODDS[0], LOG_ODDS, 2 * LOG_ODDS[-1]] + baseline
+    risks = loss.mean((ends[:-1] + ends[1:]) / 2)
+    levels = counts * risks, counts * (1 - risks)
+    rarer = min(level.sum() for level in levels)
+    count = int(np.clip(2 * math.sqrt(rarer / noise), 4, 40)) if noise else 2 * _MOST_BINS
+    below = np.cumsum(np.r_[0, sum(level / level.sum() for level in levels)]) / 2
+    return np.unique(loss.mean(np.interp(np.arange(1, count) / count, below, ends)))
+
+
+def _cap(counts: Floats, noise: float, next_noise: float) -> float:
     """As far out as rows show through the noise, so that a heavy tail widens the margin instead
-    of lowering the error."""
+    of lowering the error; and further where that costs little."""
     rows = counts.sum()
-    return float(_quantiles(counts, np.array([rows - min(2 * noise, rows / 20)]))[0])
+    visible = float(_quantiles(counts, np.array([rows - min(2 * noise, rows / 20)]))[0])
+    return max(visible, math.sqrt(_TOLERANCE * (counts @ (_TOPS / 1.5) ** 2) / next_noise))
 
 
-def _fences(model: Floats, baseline: Floats) -> tuple[float, float]:
+def _fences(model: Floats, baseline: Floats) -> Floats:
     """As in training, only what is FENCE times beyond the body of the rows is left out. Each cap
     is the largest error within that, which keeps the most digits in the sum."""
     rows = model.sum()
     body = np.array([rows - max(min(3, rows / 8), rows / 400)])
     fence = FENCE * max(_quantiles(counts, body)[0] for counts in (model, baseline))
-    first, second = (
-        _TOPS[(counts > 0) & (2 * fence > _TOPS)].max() for counts in (model, baseline)
-    )
-    return float(first), float(second)
+    return np.array([_TOPS[(one > 0) & (2 * fence > _TOPS)].max() for one in (model, baseline)])
 
 
-def _exact_quality(sums: Sums, caps: tuple[float, float], held: int) -> Quality | None:
-    model, baseline = (values[1].ravel().tolist() for values in sums.values[1:])
-    rows = round(sum(model))
-    if rows < ROW_FLOOR:
+def _quality(
+    query: Errors, sums: Sums, sampling: Sampling, kurtoses: list[float]
+) -> Quality | None:
+    loss, cap, noise = query.predictor.loss, query.caps[0], sums.noise[0]
+    sides, rows = sums.values[0].reshape(2, -1), round(sums.values[1][1].sum())
+    model, baseline = (sampling.mean(sums.values[i], sums.noise[i], kurtoses[i - 1]) for i in (1, 2))
+    if noise:
+        beyond = sides[0, -1]
+        if beyond > _MOST_BEYOND * noise or math.isinf(model.variance):
+            return None
+        if baseline.value <= baseline.margin:
+            return None
+        # A row beyond the cap is taken to lie half a squared cap further out, give or take as much.
+        unseen = max(beyond, noise) / (2 * sides[0].sum()) * (cap < _WORST_GUESS or not loss.categorical)
+        variance = model.variance + unseen**2
+        # Noise must not pass a model off as perfect, so the figure is at least one deviation of it.
+        model = Figure(max(model.value + unseen * (beyond > 2 * noise), variance**0.5), variance)
+    elif rows < ROW_FLOOR * sampling.repeats:
         return None
-    mse, baseline_mse = model[0] / rows * caps[0] ** 2, baseline[0] / rows * caps[1] ** 2
-    return Quality(rows, (Measure("rmse", mse**0.5, 0.0, baseline_mse**0.5),), left_out=held - rows)
-
-
-def _mean_square(pair: Floats, noise: float, cap: float) -> tuple[float, float]:
-    """With its margin, from the noised sums of u and 1 - u."""
-    rows = float(pair.sum())
-    if rows < 4 * noise:
-        return 0.0, math.inf
-    mean = min(1.0, float(pair.flat[0]) / rows)
-    return mean * cap**2, Z * noise * math.hypot(mean, 1 - mean) / rows * cap**2
-
-
-def _noised_quality(sums: Sums, caps: tuple[float, float]) -> Quality | None:
-    if sums.values[1][0, 0, 0] > _MOST_BEYOND * sums.noise[1]:
-        return None
-    mse, margin = _mean_square(sums.values[1][1], sums.noise[1], caps[0])
-    baseline, doubt = _mean_square(sums.values[2][1], sums.noise[2], caps[1])
-    if doubt > baseline / 10:
-        # A mean does not overfit, so all rows can stand in for the holdout.
-        pooled = sums.values[2].sum(axis=0)
-        baseline, doubt = _mean_square(pooled, sums.noise[2] * math.sqrt(2), caps[1])
-    # Noise must not pass a model off as perfect, so the figure is at least one deviation of it.
-    mse = max(mse, margin / Z)
-    if math.isinf(margin) or baseline <= doubt:
-        return None
+    deviance = Figure(model.value * cap**2, model.variance * cap**4)
+    measures = [_headline(loss, deviance, baseline.value * query.caps[1] ** 2)]
+    calibration = None
+    if loss.outcome == "binary":
+        bands, places = sums.values[4].reshape(2, -1, 2), sums.values[5].reshape(2, -1)
+        bands = bands if noise else bands.round()
+        auc = sampling.auc(bands, sums.noise[4])
+        measures.append(Measure("auc", auc.value, auc.margin, 0.5))
+        calibration = sampling.calibration(bands, places, np.r_[0, query.bands, 1], sums.noise[4])
+    if loss.categorical:
+        right, usual = sampling.mean(sums.values[3], sums.noise[3]), loss.mean(query.baseline[None])
+        commonest = float(usual.max() if loss.outputs > 1 else max(usual.item(), 1 - usual.item()))
+        measures.append(Measure("accuracy", max(0.0, right.value), right.margin, commonest))
+    capped = noise and not (loss.categorical and cap >= _WORST_GUESS)
     return Quality(
-        round(sums.values[1][1].sum()),
-        (Measure("rmse", mse**0.5, margin / 2 / mse**0.5, baseline**0.5),),
-        cap=caps[0],
+        rows,
+        tuple(measure for measure in measures if math.isfinite(measure.margin)),
+        calibration if calibration is not None and len(calibration) > 1 else None,
+        cap=_headline(loss, Figure(cap**2, 0), 0).value if capped else None,
+        left_out=0 if noise else round(sides[1].sum()) - rows,
     )
+
+
+def _headline(loss: Loss, deviance: Figure, baseline: float) -> Measure:
+    if loss.outcome == "amount":
+        return Measure("deviance", deviance.value, deviance.margin, baseline)
+    if loss.categorical:
+        return Measure("log_loss", deviance.value / 2, deviance.margin / 2, baseline / 2)
+    # The root's interval is lopsided, and the margin is its longer side.
+    rmse = math.sqrt(deviance.value)
+    margin = rmse - math.sqrt(max(deviance.value - deviance.margin, 0))
+    return Measure("rmse", rmse, margin, math.sqrt(baseline))

@@ -41,12 +41,12 @@ def resolves_tpr(holdout_rows: float, noise: float) -> bool:
 class Histogram:
     """Rows by rising error, with noise of deviation `noise` on each count.
 
-    A person's rows are alike and fall on one side together, so `rows_per_unit` count as one draw.
+    A person's rows are alike and fall on one side together, so `repeats` rows count as one draw.
     """
 
     counts: Floats
     noise: float
-    rows_per_unit: int = 1
+    repeats: float = 1.0
 
     @property
     def rows(self) -> float:
@@ -54,7 +54,7 @@ class Histogram:
 
     @property
     def draws(self) -> float:
-        return max(1.0, self.rows / self.rows_per_unit)
+        return max(1.0, self.rows / self.repeats)
 
     @property
     def shares(self) -> Floats:
