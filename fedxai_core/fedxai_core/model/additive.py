@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from fedxai_core import limits
 from fedxai_core.codec import Array, Floats, Ints, Value
 from fedxai_core.errors import require
+from fedxai_core.model.features import Features
 from fedxai_core.model.losses import Loss
 
 MOST_PEAKS = 64
@@ -123,10 +124,10 @@ class Term(Value, frozen=True):
 
 
 class Additive(Value, frozen=True, tag_field="kind", tag="additive"):
-    """`levels` is `Schema.levels`. `intercept` has one entry per output, and each term averages
+    """`features` holds the inputs' ranges. `intercept` has one entry per output, and each term averages
     about 0 over the training rows. An input that no term names has no effect."""
 
-    levels: tuple[int, ...]
+    features: Features
     intercept: Array
     terms: tuple[Term, ...]
     loss: Loss = Loss()
@@ -135,6 +136,10 @@ class Additive(Value, frozen=True, tag_field="kind", tag="additive"):
         check_grids([term.axes for term in self.terms], self.levels)
         shapes = {self.intercept.shape, *(term.values.shape[-1:] for term in self.terms)}
         require(shapes == {(self.loss.outputs,)}, "each cell needs one value per output")
+
+    @property
+    def levels(self) -> tuple[int, ...]:
+        return self.features.levels
 
     @property
     def curves(self) -> tuple[Term, ...]:

@@ -70,7 +70,7 @@ class Model(Value, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         require(
-            getattr(self.predictor, "features", self.predictor).levels == self.schema.levels,
+            self.predictor.features.levels == self.schema.levels,
             "it does not fit its schema",
         )
         require(self.centres.shape[1:] == (len(self.schema.inputs),), "centres do not fit inputs")

@@ -90,9 +90,9 @@ class Iterate(Value, frozen=True):
         """The number of whitened columns."""
         return self.design.size if self.whitening is None else int(self.whitening.shape[1])
 
-    def scores(self, columns: Any, group: Ints | None) -> Floats:
+    def scores(self, columns: Floats, group: Ints | None) -> Floats:
         if group is None:
-            return _times(columns, self.weights[:, 0].T)
+            return row_products(columns, self.weights[:, 0])
         own = self.weights.take(group, axis=1)
         scores: Floats = np.einsum("nf,onf->no", columns, own)
         return scores
@@ -111,17 +111,12 @@ class Iterate(Value, frozen=True):
         if self.whitening is None:
             white, weight = columns, self.fence.inside(rows) if self.fence else np.ones(len(rows))
         else:
-            white = _times(columns, self.whitening)
+            white = row_products(columns, self.whitening.T)
             weight = self.radius**2 / np.maximum(self.radius**2, curvature * squares(white))
         pull = residual * (weight / self.clip)[:, None]
         gradient = (pull[:, :, None] * white[:, None]).reshape(len(rows), -1)
         white *= np.sqrt(curvature * weight)[:, None]
         return RowTerms(group, white, gradient, residual[:, 0])
-
-
-def _times(columns: Any, matrix: Floats) -> Floats:
-    """A product that goes row by row, for dense or sparse columns."""
-    return row_products(columns, matrix.T) if isinstance(columns, np.ndarray) else columns @ matrix
 
 
 def squares(vectors: Floats) -> Floats:
@@ -227,9 +222,7 @@ class Derivatives(Query, frozen=True):
             gradient[index::groups, :, 0] += (part.T @ residual[own]).T
             for output, weight in enumerate((damped[own] / iterate.unit).T):
                 scaled = part if loss.outcome == "number" else part * np.sqrt(weight)[:, None]
-                product = scaled.T @ scaled
-                dense = product if isinstance(product, np.ndarray) else product.toarray()
-                gram[output * groups + index] += dense
+                gram[output * groups + index] += scaled.T @ scaled
         deviance = loss.values(scores, rows) / iterate.clip**2
         curvatures = (curvature / iterate.unit).sum(axis=1)
         figures = np.column_stack([np.ones(len(rows)), squares(residual), curvatures, deviance])

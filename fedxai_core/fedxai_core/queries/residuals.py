@@ -56,9 +56,13 @@ def _check_edges(edges: Floats) -> None:
 
 class ErrorSizes(_OfErrors, frozen=True):
     """Over all rows, the model's errors and the baseline's by OCTAVES of `unit`; the holdout's
-    persons; and, for a binary outcome, the scores by LOG_ODDS."""
+    persons; and, for a binary outcome, the scores by LOG_ODDS.
+
+    The gate weighs persons in a private job, so only an `exact` query does so itself.
+    """
 
     unit: float
+    exact: bool
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,7 +80,7 @@ class ErrorSizes(_OfErrors, frozen=True):
         factors = [
             Factors(group=model),
             Factors(group=baseline),
-            Factors(person_weights(rows)[:, None], group=_sides(rows) - 1),
+            Factors(person_weights(rows)[:, None] if self.exact else None, group=_sides(rows) - 1),
         ]
         if self.predictor.loss.outcome == "binary":
             factors.append(Factors(group=np.searchsorted(LOG_ODDS + self.baseline, scores[:, 0])))

@@ -44,7 +44,7 @@ def evaluate(fit: Fit, context: Context) -> Learner[tuple[Quality | None, Leakag
     loss, exact = fit.predictor.loss, not context.noise
     baseline, unit = np.atleast_1d(np.asarray(fit.baseline, np.float64)), fit.deviation or 1.0
     unit = math.sqrt(unit) if loss.outcome == "amount" else unit
-    sizes = yield Ask(ErrorSizes(fit.predictor, baseline, unit), STEP, _SIZES_SHARE)
+    sizes = yield Ask(ErrorSizes(fit.predictor, baseline, unit, exact), STEP, _SIZES_SHARE)
     counts = _occupied(sizes, 0), _occupied(sizes, 1)
     held, rows = round(sizes.values[2].item()), float(counts[0].sum())
     if held < max(ROW_FLOOR, sizes.noise[2]) or not (rows and counts[1].any()):
@@ -166,7 +166,9 @@ def _quality(
 ) -> Quality | None:
     loss, cap, noise = query.predictor.loss, query.caps[0], sums.noise[0]
     sides, rows = sums.values[0].reshape(2, -1), round(sums.values[1][1].sum())
-    model, baseline = (sampling.mean(sums.values[i], sums.noise[i], kurtoses[i - 1]) for i in (1, 2))
+    model, baseline = (
+        sampling.mean(sums.values[i], sums.noise[i], kurtoses[i - 1]) for i in (1, 2)
+    )
     if noise:
         beyond = sides[0, -1]
         if beyond > _MOST_BEYOND * noise or math.isinf(model.variance):
@@ -174,7 +176,9 @@ def _quality(
         if baseline.value <= baseline.margin:
             return None
         # A row beyond the cap is taken to lie half a squared cap further out, give or take as much.
-        unseen = max(beyond, noise) / (2 * sides[0].sum()) * (cap < _WORST_GUESS or not loss.categorical)
+        unseen = (
+            max(beyond, noise) / (2 * sides[0].sum()) * (cap < _WORST_GUESS or not loss.categorical)
+        )
         variance = model.variance + unseen**2
         # Noise must not pass a model off as perfect, so the figure is at least one deviation of it.
         model = Figure(max(model.value + unseen * (beyond > 2 * noise), variance**0.5), variance)

@@ -15,14 +15,13 @@ from fedxai_core.codec import Floats
 from fedxai_core.learning.base import Learner
 from fedxai_core.learning.steps.scale import Scale
 from fedxai_core.learning.steps.solver import Solver
-from fedxai_core.learning.steps.target import FENCE, Target
+from fedxai_core.learning.steps.target import FENCE, Target, mean_share
 from fedxai_core.model.file import Predictor
 from fedxai_core.queries.targets import Contest
 
 STEP = "check"
 
 _CHECK_SHARE = 0.07
-_MOST_MEAN_SHARE = 0.25
 # A row's term is clipped as far out as keeps the noise on a mean below this part of its usual size.
 _TOLERANCE = 0.03
 # An exact sum needs a range too. No mean of a term comes near this many times its usual size.
@@ -38,16 +37,6 @@ class Verdict:
     shift: Floats
     baseline: Floats
     notes: tuple[str, ...]
-
-
-def mean_share(target: Target, scale: Scale, noise: float) -> float:
-    """What a heavy target needs for a round of its own: enough to measure its mean to a
-    twentieth of itself or of the deviation, if that can be had."""
-    if not (noise and target.heavy):
-        return 0.0
-    mean = float(target.unit[0] if target.loss.outcome == "amount" else abs(target.constant[0]))
-    size = min(max(mean, target.deviation**2 / target.reach), target.deviation)
-    return min(_MOST_MEAN_SHARE, max(0.01, (20 * noise * target.reach / (scale.rows * size)) ** 2))
 
 
 def release_share(solver: Solver) -> float:

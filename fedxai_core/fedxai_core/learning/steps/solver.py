@@ -25,7 +25,7 @@ from fedxai_core.codec import Floats
 from fedxai_core.learning.base import Context, Learner, Sums
 from fedxai_core.learning.steps.clipping import Lengths
 from fedxai_core.learning.steps.scale import Scale
-from fedxai_core.learning.steps.target import Target, describe
+from fedxai_core.learning.steps.target import Target, describe, mean_share
 from fedxai_core.queries.derivatives import CLUSTERS, Derivatives, Design, Gradients, Iterate
 from fedxai_core.schema import Schema
 
@@ -42,6 +42,7 @@ _FINEST = 1e-4
 _STRIDES = (2.0, 6.0)
 _MOST_EXACT_STEPS = 10
 _WHITENINGS, _POLISHES = 4, 2
+MOM = [1.0, 0.3]
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,11 @@ class Solver:
         self.rows = np.array([scale.rows])
         self.deviation = self.linear_deviation = math.sqrt(target.dispersion)
         self.repeats = 1.0
+        self.spent = target.spent
         self.converged = False
         self.likelihood = Likelihood(np.zeros(0), np.zeros(0))
         # Per group, the inverse of the Gram matrix of the whitened columns.
         self.inverses = np.eye(design.size)[None] / scale.rows
-        self._basis: Floats | None = None
         self._whitening = np.eye(design.size)
         self._grams = np.zeros(0)
         self._steps = 0
@@ -97,28 +98,28 @@ class Solver:
     @property
     def iterate(self) -> Iterate:
         """The model as it stands, for a query."""
-        weights, whitening = self.weights, self._whitening if self.noise else None
-        if self._basis is not None:
-            weights = weights @ self._basis.T
-            whitening = None if whitening is None else self._basis @ whitening
-        return replace(self._iterate, weights=weights, whitening=whitening)
+        whitening = self._whitening if self.noise else None
+        return replace(self._iterate, weights=self.weights, whitening=whitening)
 
     def branch(self, design: Design, parents: Sequence[int]) -> None:
         """The groups of `design` start from their `parents`. The next step must measure Grams."""
-        self.weights = self.weights[:, list(parents)]
-        self._restart(design, self.weights)
+        self._restart(design, self.weights[:, list(parents)])
 
-    def rebase(self, design: Design, basis: Floats, weights: Floats, whitening: Floats) -> None:
-        """From now on the columns of `design` weigh `basis @ weights`. `whitening` is a first
-        guess at what makes the basis uncorrelated. The next step must measure Grams."""
+    def rebase(self, design: Design, weights: Floats, whitening: Floats) -> None:
+        """Goes on from `weights` of other columns, which `whitening` is guessed to make
+        uncorrelated. The next step must measure Grams."""
         grown = math.sqrt(len(whitening) / len(self._whitening)) if self.noise else 1
-        self._basis, self.weights, self._whitening = basis, weights, whitening
-        self._restart(design, weights @ basis.T)
+        self._whitening = whitening
+        self._restart(design, weights)
         self._iterate = replace(self._iterate, clip=self._iterate.clip * grown)
 
     def _restart(self, design: Design, weights: Floats) -> None:
-        self._iterate = replace(self._iterate, design=design, weights=weights)
-        self._steps, self._last, self.converged = 0, None, False
+        """The weights are near the optimum already, so the shortest stride is skipped."""
+        self._iterate, self.weights = (
+            replace(self._iterate, design=design, weights=weights),
+            weights,
+        )
+        self._steps, self._last, self.converged = 1, None, False
 
     def step(
         self,
@@ -144,6 +145,22 @@ class Solver:
             stride = _STRIDES[self._steps] if damped else None
             self._exact((yield self.scale.ask(Derivatives(self.iterate, stride), name)), estimate)
         self._steps += 1
+        self.spent += share
+
+    def polish(
+        self, name: str, share: float, steps: int, estimate: Estimate | None = None
+    ) -> Learner[None]:
+        """Noised steps on the last Gram matrices, for `share` of the budget.
+
+        Nesterov's momentum speeds up the directions whose eigenvalues were floored, and is harmless
+        in the others. Later steps get more, and the last two are averaged, to lower the noise.
+        """
+        parts, last = 1.3 ** np.arange(steps), self.weights
+        for done, part in enumerate(parts / parts.sum()):
+            last, ahead = self.weights, self.weights - last
+            self.weights = last + ahead * MOM[0] * (done + 1) / (done + 3)
+            yield from self.step(name, share * float(part), estimate=estimate)
+        self.weights = self.weights + (last - self.weights) * MOM[1]
 
     def converge(
         self, name: str, estimate: Estimate | None = None, most: int = _MOST_EXACT_STEPS
@@ -175,8 +192,6 @@ class Solver:
         clip, unit = self._iterate.clip, self.target.unit
         gradients = sums.values[0].reshape(outputs, groups, -1)
         grams = sums.values[1].reshape(outputs, groups, *sums.values[1].shape[1:])
-        if self._basis is not None:
-            gradients, grams = gradients @ self._basis, self._basis.T @ grams @ self._basis
         self.rows = sums.values[2][:, 0, 0].round()
         rows, squares, curvature, deviance = sums.values[2].sum(axis=(0, 2)).tolist()
         if self._last and deviance > self._last[0] + max(rows / 100, size) * squares / rows:
@@ -264,13 +279,13 @@ class Solver:
                 self.rows if sums.noise[2] < self.rows / 100 else np.array([self.scale.rows])
             )
         grams = (sums.values[3] + sums.values[3].swapaxes(1, 2)) / 2
-        ridge = _RIDGE * self._whitening.T @ self._whitening if self._basis is None else 0
+        ridge = _RIDGE * self._whitening.T @ self._whitening
         spectrum, axes = np.linalg.eigh(grams + self.rows[:, None, None] * ridge)
         edge = sums.noise[3] * math.sqrt(2 * len(self._whitening))
         floored = spectrum.clip(_CAUTIOUS * edge + 1)[:, None]
         self._grams = axes * floored @ axes.swapaxes(1, 2)
         self.inverses = axes / floored @ axes.swapaxes(1, 2)
-        if len(self.rows) > 1 or self._basis is not None:
+        if len(self.rows) > 1:
             return None
         # Eigenvalues that noise could explain are replaced by their mean, in which it cancels.
         hidden = spectrum[0] < edge
@@ -292,13 +307,20 @@ def _repeats(totals: Floats, noise: float, squares: float) -> float:
 
 
 def fit_linear(
-    design: Design, schema: Schema, scale: Scale, context: Context, share: float
+    design: Design,
+    schema: Schema,
+    scale: Scale,
+    context: Context,
+    share: float,
+    mean_after: bool = False,
 ) -> Learner[Solver]:
     """The generalised linear model on the columns of `design`, for `share` of the budget."""
     target = yield from describe(schema, scale, context, min(0.12, share / 2))
     solver = Solver(design, target, scale, context)
     if context.noise:
         share -= target.spent
+        if mean_after and share > 0.45:
+            share -= mean_share(target, scale, context.noise)
         for _ in range(_WHITENINGS):
             yield from solver.step(STEP, 0.65 * share / _WHITENINGS, 0.7)
         for index in range(_POLISHES):

@@ -1,0 +1,164 @@
+"""An additive model in the making: its columns, its prior, and the terms that its weights give."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedxai_core.codec import Floats, Ints
+from fedxai_core.learning.steps.evidence import Prior
+from fedxai_core.learning.steps.scale import Scale
+from fedxai_core.learning.steps.splines import Spline, curve, curve_axis, shares_of
+from fedxai_core.model.additive import Additive, Axis, Term
+from fedxai_core.model.grids import Grids
+from fedxai_core.model.losses import Loss
+from fedxai_core.schema import Schema
+
+
+@dataclass(frozen=True)
+class Part:
+    """One term. Its columns are the `linear` model's features of its input, given at its sets, and
+    then the functions of its `spline`. `places` are those features' columns in the linear model.
+
+    `trend` is 1 if the term may only rise, and -1 if it may only fall.
+    """
+
+    spline: Spline
+    linear: Floats
+    places: Ints
+    trend: int = 0
+
+    @classmethod
+    def of_pair(cls, spline: Spline) -> "Part":
+        return cls(spline, np.zeros((len(spline.rows), 0)), np.zeros(0, np.int64))
+
+    @property
+    def basis(self) -> Floats:
+        return np.hstack([self.linear, self.spline.basis])
+
+    def first(self, count: int) -> "Part":
+        return replace(self, spline=self.spline.first(count))
+
+
+def curves(schema: Schema, scale: Scale, sets: int, floor: int) -> list[Part]:
+    """A part for each input that the linear model uses, with about `sets` peaks. A set with fewer
+    than `floor` persons counts as empty."""
+    frame, parts = scale.frame, []
+    owner = np.append(-1, frame.features.owner[frame.used])
+    for index in np.unique(owner[1:]).tolist():
+        marginal, places = scale.marginals[index], np.flatnonzero(owner == index)
+        axis = curve_axis(index, marginal, sets)
+        x = np.full((axis.sets, len(schema.inputs)), np.nan)
+        x[:, index] = axis.points
+        linear = frame.design(x)[:, places]
+        rows = shares_of(axis, marginal) * scale.rows
+        trend = {"rising": 1, "falling": -1, None: 0}[schema.inputs[index].trend]
+        spline = curve(axis, np.where(rows >= floor, rows, 0), linear)
+        parts.append(Part(spline, linear, places, trend))
+    return parts
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns are the constant, and then those of each of `parts`."""
+
+    scale: Scale
+    loss: Loss
+    parts: Sequence[Part]
+
+    @property
+    def design(self) -> Grids:
+        grids = tuple(part.spline.axes for part in self.parts)
+        return Grids(self.scale.frame.features.levels, grids, tuple(p.basis for p in self.parts))
+
+    @property
+    def spans(self) -> list[slice]:
+        ends = np.cumsum([1, *(part.basis.shape[1] for part in self.parts)]).tolist()
+        return [slice(start, end) for start, end in zip(ends, ends[1:], strict=False)]
+
+    @property
+    def size(self) -> int:
+        return 1 + sum(part.basis.shape[1] for part in self.parts)
+
+    @property
+    def linear_columns(self) -> Ints:
+        """The column of each of the linear model's."""
+        columns = np.zeros(self.scale.frame.size, np.int64)
+        for part, span in zip(self.parts, self.spans, strict=True):
+            columns[part.places] = span.start + np.arange(len(part.places))
+        return columns
+
+    def prior(self, linear: float, smooth: Sequence[float]) -> Prior:
+        """Each category's levels are a group, all other linear features are one, and each spline
+        is one. The first guesses of their variances are `linear`, and `smooth` for each part."""
+        group, shape, sizes, rising = [], [], [linear], [np.zeros((0, self.size))]
+        for part, span, guess in zip(self.parts, self.spans, smooth, strict=True):
+            axis, count = part.spline.axes[0], len(part.places)
+            sizes += [linear, guess]
+            group += [len(sizes) - 2 if axis.levels else 0] * count
+            group += [len(sizes) - 1] * len(part.spline.variances)
+            shape += [1.0] * count + part.spline.variances.tolist()
+            if part.trend:
+                steps = np.diff(part.basis[_ordered(axis, part.spline.rows)], axis=0)
+                rising.append(np.zeros((len(steps), self.size)))
+                rising[-1][:, span] = part.trend * steps
+        return Prior(np.array(group), np.array(shape), np.array(sizes), np.vstack(rising))
+
+    def model(self, weights: Floats) -> Additive:
+        """From `weights` of shape (outputs, size), with each term centred over the rows."""
+        intercept, terms = weights[:, 0].copy(), []
+        for part, span in zip(self.parts, self.spans, strict=True):
+            axes, rows = part.spline.axes, part.spline.rows
+            values, shape = part.basis @ weights[:, span].T, [axis.sets for axis in axes]
+            if part.trend:
+                values = _monotone(values, part)
+            mean = rows @ values / max(rows.sum(), 1)
+            intercept += mean
+            terms.append(Term(axes, (values - mean).reshape(*shape, -1), rows.reshape(shape)))
+        return Additive(self.scale.frame.features, intercept, tuple(terms), self.loss)
+
+
+def _ordered(axis: Axis, rows: Floats) -> Ints:
+    """The sets that a trend puts in order: the peaks, or the levels that hold rows."""
+    return np.flatnonzero(rows[: axis.levels]) if axis.levels else np.arange(len(axis.peaks))
+
+
+def _monotone(values: Floats, part: Part) -> Floats:
+    """Removes what rounding left of a step the wrong way. A level without rows of its own lies
+    between its neighbours."""
+    axis = part.spline.axes[0]
+    known, count = _ordered(axis, part.spline.rows), axis.levels or len(axis.peaks)
+    rising = np.maximum.accumulate(part.trend * values[known, 0])
+    values[:count, 0] = part.trend * np.interp(np.arange(count), known, rising)
+    return values
+
+
+def readable(model: Additive, precision: float) -> Additive:
+    """With every value rounded to a power of ten below `precision`, and without the peaks and the
+    terms that then say nothing."""
+    digits = -math.floor(math.log10(precision))
+    terms = [_fewer_peaks(term, 10.0**-digits) for term in model.terms]
+    terms = [Term(t.axes, t.values.round(digits) + 0.0, t.rows.round()) for t in terms]
+    kept = tuple(term for term in terms if term.values.any())
+    return Additive(model.features, model.intercept.round(digits + 1), kept, model.loss)
+
+
+def _fewer_peaks(term: Term, tolerance: float) -> Term:
+    """Keeps the peaks without which a curve would move by more than `tolerance` (Douglas and
+    Peucker's simplification). A dropped peak's rows go to the nearest that is kept."""
+    axis = term.axes[0]
+    if len(term.axes) > 1 or len(axis.peaks) < 3:
+        return term
+    places, values = np.log(axis.peaks) if axis.log else np.array(axis.peaks), term.values[:-1]
+    kept = [0, len(places) - 1]
+    while True:
+        drawn = np.column_stack([np.interp(places, places[kept], v[kept]) for v in values.T])
+        errors = np.abs(drawn - values).max(axis=1)
+        if errors.max() <= tolerance:
+            break
+        kept = sorted([*kept, int(errors.argmax())])
+    nearest = np.abs(places[:, None] - places[kept]).argmin(axis=1)
+    rows = np.append(np.bincount(nearest, term.rows[:-1], len(kept)), term.rows[-1])
+    fewer = Axis(axis.input, tuple(axis.peaks[place] for place in kept), log=axis.log)
+    return Term((fewer,), term.values[[*kept, -1]], rows)
