@@ -15,13 +15,13 @@ from fedxai_core.errors import require
 from fedxai_core.learning.base import Ask, Sums, drive
 from fedxai_core.learning.job import learn
 from fedxai_core.model.file import Model
-from fedxai_core.queries.base import CHUNK_ROWS, RowQuery, SgdQuery
+from fedxai_core.queries.base import RowQuery, SgdQuery
 from fedxai_core.queries.registry import decode_query
 from fedxai_core.schema import Rows
 from fedxai_core.spec import JobSpec
 from fedxai_security.privacy import neural, noise
 from fedxai_security.privacy.accounting import cost_of, delta_per_computation
-from fedxai_security.privacy.job_rows import PrivateRows, weigh
+from fedxai_security.privacy.job_rows import PrivateRows, padded_size, weigh
 from fedxai_security.secure_sum.schedule import Schedule
 from fedxai_security.secure_sum.views import Terms, default_colluders
 
@@ -30,7 +30,7 @@ def in_slots(rows: Rows, most: int = limits.ROWS_PER_PERSON) -> PrivateRows:
     """`rows` as a private job sees them, with at most `most` of each person's."""
     if rows.persons is not None:
         rows = rows[np.argsort(rows.persons, kind="stable")]
-    spare = -len(rows) % CHUNK_ROWS if len(rows) else CHUNK_ROWS
+    spare = padded_size(len(rows)) - len(rows)
     padded = {
         name: np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
         for name, array in vars(rows).items()

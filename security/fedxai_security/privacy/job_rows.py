@@ -5,7 +5,9 @@ value, or makes an array whose shape depends on one. An exact job gets the usabl
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -13,18 +15,26 @@ from numpy.typing import NDArray
 
 from fedxai_core.codec import Bools, Floats, Ints
 from fedxai_core.offer import Slots
+from fedxai_core.parallel import over_spans
 from fedxai_core.queries.base import CHUNK_ROWS
 from fedxai_core.schema import Rows
 from fedxai_core.spec import JobSpec
 from fedxai_security.privacy.selection import Selection, blanked
+from fedxai_security.privacy.subnormals import flushing_subnormals
 
+T = TypeVar("T")
 Words = NDArray[np.uint64]
+
+# A multiple of every vector register's length, so that no row is left to a scalar loop.
+_ALIGNED_ROWS = 64
+_READ_ROWS = 2**14
 
 
 @dataclass(frozen=True, repr=False)
 class PrivateRows:
-    """`rows` fills whole chunks, because numpy picks its loops, and so its rounding, by an array's
-    size: a hostile query could magnify that last digit, so that one more row changed all others.
+    """`rows` fills whole chunks of one size, because numpy picks its loops, and so its rounding,
+    by an array's size: a hostile query could magnify that last digit, so that one more row changed
+    all others. The chunks follow from the number of slots, which is public.
 
     `used` marks the rows that count, and `training` those of them that are not held out. `turn`
     numbers each person's used rows from 0.
@@ -34,6 +44,10 @@ class PrivateRows:
     used: Bools
     training: Bools
     turn: Ints
+
+    @property
+    def chunk(self) -> int:
+        return _chunk_rows(len(self.used))
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +60,27 @@ class ExactRows:
         for array in (self.everything.x, self.everything.y, self.everything.exposure):
             content.update(b"" if array is None else np.ascontiguousarray(array).data)
         return content.digest()
+
+
+def _chunk_rows(slots: int) -> int:
+    chunks = -(-slots // CHUNK_ROWS)
+    return -(-slots // (chunks * _ALIGNED_ROWS)) * _ALIGNED_ROWS
+
+
+def padded_size(slots: int) -> int:
+    """The rows in the fewest equal chunks that hold this many slots."""
+    chunk = _chunk_rows(max(1, slots))
+    return -(-max(1, slots) // chunk) * chunk
+
+
+def same_work(work: Callable[[slice], T]) -> Callable[[slice], T]:
+    """`work` for any thread, where it flushes subnormals and ignores floating-point errors."""
+
+    def guarded(span: slice) -> T:
+        with flushing_subnormals(), np.errstate(all="ignore"):
+            return work(span)
+
+    return guarded
 
 
 def keep_or_zero(keep: Bools, values: Floats) -> Floats:
@@ -84,12 +119,12 @@ def _turns(persons: Words | None, usable: Bools) -> tuple[Ints, Ints]:
 def _read(slots: Slots, spec: JobSpec, secret: bytes) -> tuple[Rows, Bools]:
     """Every slot under the job's schema, in whole chunks, and which of them are usable."""
     selection, count = Selection(slots.offer, spec), len(slots.filled)
-    size = count + -count % CHUNK_ROWS
+    size = padded_size(count)
     x, y = np.full((size, len(selection.inputs)), np.nan), np.full(size, np.nan)
     exposure = np.ones(size) if selection.exposure else None
     held, passing = np.zeros(size, bool), np.pad(slots.filled, (0, size - count))
-    for start in range(0, count, CHUNK_ROWS):
-        part = slice(start, min(count, start + CHUNK_ROWS))
+
+    def fill(part: slice) -> None:
         values = slots.values[:, part]
         x[part] = np.array([read(values) for read in selection.inputs]).T
         y[part] = selection.target(values)
@@ -101,6 +136,8 @@ def _read(slots: Slots, spec: JobSpec, secret: bytes) -> tuple[Rows, Bools]:
             # By the person, or by the whole row: a shuffle would move others when one is removed.
             words = values.T.view(np.uint64) if slots.persons is None else slots.persons[part, None]
             held[part] = _keyed_draw(words, secret) < np.uint64(spec.holdout * 2.0**64)
+
+    list(over_spans(same_work(fill), count, _READ_ROWS))
     persons = None if slots.persons is None else np.pad(slots.persons, (0, size - count))
     return Rows(x, y, held, exposure, persons), passing & spec.schema.usable(y, exposure)
 

@@ -8,7 +8,7 @@ the constant 1, an integer vector of norm at most floor(r_b^2 / m). An outer pro
 product of the norms, so the m rows together move the block by at most r_b^2, and the whole answer
 by at most sqrt(sum of r_b^4). `radii` keeps that within the sensitivity. Nobody else's term
 changes, because factors are computed row by row, m depends on one person's rows alone, and sums
-are exact: below 2^53 within a chunk, and below 2^62 over every row of every client.
+are exact: below 2^53 within a span of 2^16 rows, and below 2^62 over every row of every client.
 
 Every client adds a discrete Gaussian of deviation SCALE. With h honest clients, a sum of
 sensitivity D is therefore D^2 / (2 h SCALE^2)-zCDP (Kairouz, Liu and Steinke 2021, Theorem 1 of
@@ -24,8 +24,9 @@ import numpy as np
 from fedxai_core.codec import Floats, Ints
 from fedxai_core.errors import require
 from fedxai_core.learning.base import Sums
-from fedxai_core.queries.base import CHUNK_ROWS, Block, Factors, RowQuery, add_products
-from fedxai_security.privacy.job_rows import PrivateRows, keep_or_zero
+from fedxai_core.parallel import SPAN_ROWS, added_up
+from fedxai_core.queries.base import Block, Factors, RowQuery, add_products
+from fedxai_security.privacy.job_rows import PrivateRows, keep_or_zero, same_work
 
 # The sampler's time follows the size of what it draws, so no query may choose the scale. This one
 # leaves a round of a default job about a thousand steps for each factor of an outer product.
@@ -71,10 +72,10 @@ def _integers(vectors: Floats, bound: float, radius: Floats) -> Floats:
 
 def _clipped(factors: Factors, block: Block, radius: Floats) -> Factors:
     """`radius` is each row's floor(r^2 / m), and 0 for a row that is left out."""
-    ones = np.ones((CHUNK_ROWS, 1))
+    ones = np.ones((len(radius), 1))
     left, right, group = factors
     shapes = [(ones if side is None else side).shape for side in (left, right)]
-    if shapes != [(CHUNK_ROWS, width) for width in block.shape[1:]]:
+    if shapes != [(len(radius), width) for width in block.shape[1:]]:
         raise ValueError("the query's factors do not fit its blocks")
     if right is None and block.right_bound == 1:
         if left is None and block.left_bound == 1:
@@ -82,30 +83,32 @@ def _clipped(factors: Factors, block: Block, radius: Floats) -> Factors:
         left = ones if left is None else left
         return Factors(_integers(left, block.left_bound, radius), None, group)
     root = np.floor(np.sqrt(radius))
-    return Factors(
-        _integers(ones if left is None else left, block.left_bound, root),
-        _integers(ones if right is None else right, block.right_bound, root),
-        group,
-    )
+    lefts = _integers(ones if left is None else left, block.left_bound, root)
+    if right is left and block.right_bound == block.left_bound:
+        return Factors(lefts, lefts, group)
+    rights = _integers(ones if right is None else right, block.right_bound, root)
+    return Factors(lefts, rights, group)
 
 
 def clipped_total(query: RowQuery, table: PrivateRows, sensitivity: int) -> Ints:
     """The query's blocks, summed over every slot in integer units and laid end to end."""
-    blocks = query.blocks()
+    blocks, chunk = query.blocks(), table.chunk
     squares = [float(r * r) for r in radii(blocks, sensitivity)]
-    totals = [np.zeros(block.shape, np.int64) for block in blocks]
     counted = table.used if query.sees_holdout else table.training
-    for start in range(0, len(counted), CHUNK_ROWS):
-        slots = slice(start, start + CHUNK_ROWS)
-        rows = table.rows[slots]
-        m = 1 if rows.person_rows is None else rows.person_rows
-        with np.errstate(all="ignore"):
+
+    def add(span: slice) -> list[Ints]:
+        totals = [np.zeros(block.shape) for block in blocks]
+        for start in range(span.start, span.stop, chunk):
+            slots = slice(start, start + chunk)
+            rows = table.rows[slots]
+            m = 1 if rows.person_rows is None else rows.person_rows
             answers = query.factors(rows)
             for block, square, total, factors in zip(blocks, squares, totals, answers, strict=True):
-                part, radius = np.zeros(block.shape), np.floor(counted[slots] * square / m)
-                add_products(part, _clipped(factors, block, radius), CHUNK_ROWS)
-                total += part.astype(np.int64)
-    return np.concatenate([total.ravel() for total in totals])
+                radius = np.floor(counted[slots] * square / m)
+                add_products(total, _clipped(factors, block, radius), chunk)
+        return [total.astype(np.int64).ravel() for total in totals]
+
+    return np.concatenate(added_up(same_work(add), len(counted), SPAN_ROWS // chunk * chunk))
 
 
 @cache

@@ -1,12 +1,21 @@
-"""Pairwise masks. Each pair of clients shares a stream that one adds and the other subtracts."""
+"""Pairwise masks. Each pair of clients shares a stream that one adds and the other subtracts.
+
+    pair's key   = HKDF-SHA256(ML-KEM secret || X25519 secret, info = both parties and ciphertext)
+    stream's key = HMAC-SHA256(pair's key, the view's digest)
+    stream       = AES-256 in counter mode, with each tile's number as its nonce
+
+The stream is the AES-GCM encryption of zeros with the tag left off. That is counter mode (NIST SP
+800-38D, section 7.1), and OpenSSL's GCM is about twice as fast as its plain counter mode.
+"""
 
 import hashlib
+import hmac
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
 
@@ -14,9 +23,8 @@ Words = NDArray[np.unsignedinteger]
 
 # A tile of the vector and one of the stream stay in the cache while every pair takes its turn.
 _TILE_BYTES = 2**17
+_TAG_BYTES = 16
 _ZEROS = memoryview(bytes(_TILE_BYTES))
-# Each key is used for one view only, so the counter can start at zero.
-_COUNTER = modes.CTR(bytes(16))
 
 
 class Party(NamedTuple):
@@ -32,12 +40,11 @@ class Party(NamedTuple):
 class Pairing(NamedTuple):
     """What a client shares with one peer."""
 
-    secret: bytes
-    label: bytes
+    key: bytes
     adds: bool
 
     def __repr__(self) -> str:
-        return f"Pairing(label={self.label!r})"
+        return f"Pairing(adds={self.adds})"
 
 
 def pairing(
@@ -50,22 +57,22 @@ def pairing(
     """
     parties = b"".join(party.digest for party in sorted([own, peer]))
     label = b"fedxai/2/mask\0" + parties + hashlib.sha256(ciphertext).digest()
-    return Pairing(kem_secret + secret, label, own.name < peer.name)
-
-
-def _stream(pair: Pairing, view_digest: bytes) -> CipherContext:
-    key = HKDF(hashes.SHA256(), 32, salt=view_digest, info=pair.label).derive(pair.secret)
-    return Cipher(algorithms.AES(key), _COUNTER).encryptor()
+    key = HKDF(hashes.SHA256(), 32, salt=None, info=label).derive(kem_secret + secret)
+    return Pairing(key, own.name < peer.name)
 
 
 def mask(words: Words, pairs: Sequence[Pairing], view_digest: bytes) -> None:
     """Masks in place, modulo the word size."""
-    streams = [(_stream(pair, view_digest), np.add if pair.adds else np.subtract) for pair in pairs]
-    buffer = bytearray(min(words.nbytes, _TILE_BYTES) + 16)
+    streams = [
+        (AESGCM(hmac.digest(key, view_digest, "sha256")), np.add if adds else np.subtract)
+        for key, adds in pairs
+    ]
+    buffer = memoryview(bytearray(min(words.nbytes, _TILE_BYTES) + _TAG_BYTES))
     step = _TILE_BYTES // words.itemsize
-    for start in range(0, len(words), step):
-        tile = words[start : start + step]
-        zeros, pad = _ZEROS[: tile.nbytes], np.frombuffer(buffer, words.dtype, len(tile))
+    for number, start in enumerate(range(0, len(words), step)):
+        tile, nonce = words[start : start + step], number.to_bytes(12)
+        zeros, output = _ZEROS[: tile.nbytes], buffer[: tile.nbytes + _TAG_BYTES]
+        pad = np.frombuffer(buffer, words.dtype, len(tile))
         for stream, combine in streams:
-            stream.update_into(zeros, buffer)
-            combine(tile, pad, out=tile)
+            stream.encrypt_into(nonce, zeros, None, output)
+            combine(tile, pad, tile)

@@ -112,7 +112,7 @@ class Hub:
         session.receipts = self._store.last_receipt(name, session.chain)
         self._note(name, head)
         self.offers[name] = offer
-        self._metrics.joined(name, certificate.not_valid_after_utc.timestamp())
+        self._metrics.joined(name, certificate)
         self.changed.fire()
         log.info("client joined", client=name)
         return session

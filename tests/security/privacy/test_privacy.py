@@ -27,7 +27,7 @@ from fedxai_security.privacy.accounting import Cost, rho_of
 from tests.security.harness import EXACT, PRIVATE, SCHEMA, some_rows
 
 # Nearly all of its 4,000 bins are empty, so that what they hold is noise.
-EMPTY_BINS = Histograms((Axis(0, 1e6, 1.0, 10.0, 1000), Axis(1, 1e6, 1.0, 10.0, 1000)))
+EMPTY_BINS = Histograms(tuple(Axis(column, 1e6 + np.arange(1000.0)) for column in (0, 1)))
 
 
 def noise_in(sums):

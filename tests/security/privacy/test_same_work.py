@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from fedxai_core.filters import Comparison
+from fedxai_core.parallel import SPAN_ROWS
 from fedxai_core.queries.base import CHUNK_ROWS, Block, Factors, RowQuery, add_products
 from fedxai_core.schema import Rows
 from fedxai_core.spec import JobSpec
+from fedxai_security.audit.rehearsal import in_slots
 from fedxai_security.audit.testbed import slots_of
 from fedxai_security.privacy.job_rows import private_rows
 from fedxai_security.privacy.noise import clipped_total
@@ -106,3 +108,20 @@ def test_groups_add_up_with_the_same_work_whichever_are_occupied(shape, count):
         expected = [left[group == g].T @ right[group == g] for g in range(shape[0])]
         np.testing.assert_allclose(total, expected, atol=1e-9)
     assert traces[0] == traces[1] == traces[2]
+
+
+def test_every_thread_of_a_long_pass_flushes_subnormals_and_every_slot_is_summed_once():
+    seen = []
+
+    class Watching(RowQuery, frozen=True):
+        def blocks(self):
+            return (Block((1, 1, 1)),)
+
+        def factors(self, rows):
+            seen.append((len(rows), sys.float_info.min / 2))
+            return [Factors()]
+
+    count = 2 * SPAN_ROWS + 5
+    table = in_slots(Rows(np.zeros((count, 1)), np.zeros(count)))
+    assert clipped_total(Watching(), table, 2**10 + 1).tolist() == [count * 2**10]
+    assert set(seen) == {(table.chunk, 0)}

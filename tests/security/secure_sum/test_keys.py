@@ -59,7 +59,7 @@ def test_known_answer_from_fixed_keys_and_a_fixed_ciphertext(group, monkeypatch)
     mask(words, rings[1].pairs(cohort), bytes(32))
     assert (
         hashlib.sha256(words).hexdigest()
-        == "08f2542bff1a55cacc75c3d71f56547664c4e304114308e882558b29cfbb9eb7"
+        == "186e58fe696ea9cb2efb6f80307db40d5368ff14cdf95edfbb15e1d2010bf81e"
     )
 
 

@@ -27,8 +27,10 @@ def flipped(data, bit):
 def test_the_stream_is_aes_ctr_under_hkdf_and_runs_on_across_tiles():
     parts = b"a\0" + A.key + A.kem_key, b"b\0" + B.key + B.kem_key, KEM[1]
     label = b"fedxai/2/mask\0" + b"".join(hashlib.sha256(part).digest() for part in parts)
-    key = hmac.digest(hmac.digest(VIEW, KEM[0] + SECRET, "sha256"), label + b"\1", "sha256")
-    counters = b"".join(number.to_bytes(16) for number in range(100_000))
+    pair = hmac.digest(hmac.digest(bytes(32), KEM[0] + SECRET, "sha256"), label + b"\1", "sha256")
+    key = hmac.digest(pair, VIEW, "sha256")
+    blocks = (divmod(number, 2**13) for number in range(100_000))
+    counters = b"".join(tile.to_bytes(12) + (2 + block).to_bytes(4) for tile, block in blocks)
     assert pad(size=200_000) == Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(
         counters
     )
@@ -37,7 +39,7 @@ def test_the_stream_is_aes_ctr_under_hkdf_and_runs_on_across_tiles():
 def test_known_answer():
     assert (
         hashlib.sha256(pad(size=1000)).hexdigest()
-        == "502f983aba06a1df22156004f8aecc03430a3ee9e096ccafb5e44c537c9a854b"
+        == "e0600e682cf77ef150d1f5aedc591dd1a5c708b766087b700db7e1364d3e78bb"
     )
 
 
@@ -76,4 +78,5 @@ def test_masks_cancel_in_the_sum(dtype, size, seed):
 
 
 def test_secrets_stay_out_of_repr():
-    assert repr(SECRET)[2:-1] not in repr(pairing(A, B, SECRET, *KEM))
+    pair = pairing(A, B, SECRET, *KEM)
+    assert repr(pair.key)[2:-1] not in repr(pair)
