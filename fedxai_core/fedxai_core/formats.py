@@ -1,12 +1,17 @@
 """Numbers, paragraphs and tables as text that is safe to print."""
 
+import csv
 import math
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
 import numpy as np
 
 WIDTH = 100
+
+_FORMULA = re.compile(r"(?![-+]?[\d.,]*$)\s*[-+=@]")
 
 
 def safe(text: str) -> str:
@@ -31,6 +36,26 @@ def rounded_to(number: float, step: float) -> float:
 def figure(number: float, digits: int = 4) -> str:
     """To that many significant digits."""
     return decimal(number, abs(number) / 10 ** (digits - 1))
+
+
+def fixed(number: float, unit: float, sign: str = "") -> str:
+    """With as many decimals as `unit` has, so that a column of numbers lines up."""
+    places = max(0, -round(math.log10(unit)))
+    return f"{number:{sign}z.{places}f}" if places < 9 else f"{number:{sign}z.4e}"
+
+
+def percent(share: float) -> str:
+    """To three digits, or as many more as tell it from 100%."""
+    return f"{decimal(100 * share, min(share, max(1 - share, 1e-9) * 10))}%"
+
+
+def runs(numbers: Iterable[int]) -> list[range]:
+    """Rising whole numbers, as stretches without a gap."""
+    found: list[range] = []
+    for number in numbers:
+        start = found.pop().start if found and found[-1].stop == number else number
+        found.append(range(start, number + 1))
+    return found
 
 
 def plural(count: float, noun: str) -> str:
@@ -63,3 +88,14 @@ def flow(first: str, parts: Iterable[str], indent: int) -> list[str]:
             lines.append(" " * (indent - 1))
         lines[-1] += f" {part}"
     return lines
+
+
+def inert(text: str) -> str:
+    """As a CSV cell that a spreadsheet shows, where it would take =A1 for a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    """Numbers keep all their digits, None is an empty cell, and text is `inert`."""
+    cells = ([inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(file, lineterminator="\n").writerows(cells)

@@ -1,118 +1,154 @@
-"""Explanations in words. Every line is safe to print."""
+"""One prediction in words: the arithmetic that gives it, and each input's part in it."""
 
-import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from fedxai_core.codec import Floats
-from fedxai_core.explain.attribution import Explanation, Firing
-from fedxai_core.explain.rules import condition_text, level_names, precision, rule_text
-from fedxai_core.explain.summary import summary
-from fedxai_core.formats import aligned, figure, labelled, plural, safe
+from fedxai_core.explain.additive_listing import added
+from fedxai_core.explain.attribution import Explanation
+from fedxai_core.explain.blocks import Block, Formula, Grid, Section
+from fedxai_core.explain.formulas import Consequents
+from fedxai_core.explain.rule_listing import rule_texts
+from fedxai_core.explain.wording import language, outcome_text, precision, ratio_text, value_text
+from fedxai_core.formats import figure, fixed, percent
+from fedxai_core.model.additive import Additive, firing
 from fedxai_core.model.file import Model
 from fedxai_core.model.rules import RuleBase
 
-
-def fixed(number: float, unit: float, sign: str = "") -> str:
-    """With as many decimals as `unit` has, so that a column of numbers lines up."""
-    places = max(0, -round(math.log10(unit)))
-    return f"{number:{sign}z.{places}f}" if places < 9 else f"{number:{sign}z.4e}"
+# Where only the strongest counts, the rest are shown for comparison.
+_RIVALS = 5
 
 
-def value_texts(model: Model, row: Floats) -> list[str]:
-    """A row of `Table.inputs`, as the model understood it."""
-    return [
-        "missing"
-        if np.isnan(value)
-        else level_names(column)[int(value)]
-        if column.levels
-        else figure(value, 15)
-        for column, value in zip(model.schema.inputs, row, strict=True)
-    ]
+def value_texts(model: Model, row: Floats) -> dict[str, str]:
+    """A row of `Table.inputs` by name, as the model understood it."""
+    return {c.name: value_text(c, value) for c, value in zip(model.schema.inputs, row, strict=True)}
 
 
-def overview(model: Model) -> dict[str, Any]:
-    """What a program would show of a model, ready for JSON. Rules count from 1."""
-    rules, unit, texts = model.predictor, precision(model), {}
-    if isinstance(rules, RuleBase):
-        for index in range(len(rules.rules)):
-            lines = rule_text(model, rules, index, unit)[1:]
-            texts[index + 1] = " ".join(word for line in lines for word in line.split())
+def importance_texts(model: Model, importance: Mapping[str, float]) -> dict[str, str]:
+    unit, risks = precision(model), model.predictor.loss.categorical
     return {
-        "schema": model.schema,
-        "rules": texts,
-        "privacy": model.privacy,
-        "quality": model.quality,
-        "summary": summary(model),
+        name: percent(round(value, 4)) if risks else outcome_text(model, value, unit)
+        for name, value in importance.items()
     }
 
 
-def importance_lines(model: Model, importance: Mapping[str, float]) -> list[str]:
-    unit, largest = precision(model), max(importance.values()) or 1
-    rows = [
-        (f"  {name}", fixed(value, unit), "#" * round(30 * value / largest))
-        for name, value in importance.items()
+def importance_section(model: Model, importance: Mapping[str, float]) -> Section:
+    texts, largest = importance_texts(model, importance), max(importance.values()) or 1
+    rows = [(name, texts[name], "#" * round(30 * v / largest)) for name, v in importance.items()]
+    grid = Grid([("Input", "Moves it by", ""), *rows], "<><")
+    return Section("How far each input moves the prediction, on average", [grid])
+
+
+def headline(model: Model, explanation: Explanation) -> str:
+    shares = explanation.probabilities
+    mean = np.array(list(shares.values()) if shares else explanation.prediction)
+    return f"Predicted {language(model).prediction}: {outcome_text(model, mean, precision(model))}"
+
+
+def _strengths(model: Model, rules: RuleBase, row: Floats, explanation: Explanation) -> Grid:
+    assert explanation.rule
+    averaged, unit = rules.inference == "average", precision(model)
+    sets = rules.premises.memberships(row[None], range(len(row)))
+    intercepts, slopes = rules.consequents
+    scores = (intercepts + slopes @ rules.features.encode(row[None])[0]).T
+    names = language(model).scores if averaged else ()
+    rows = [("Rule", "Its conditions hold by", "Strength", *names)]
+    for held in (explanation.rule, *explanation.others[: None if averaged else _RIVALS]):
+        conditions = rules.rules[held.rule - 1].antecedent
+        degrees = " * ".join(figure(sets[c.input][list(c.sets)].sum(), 3) for c in conditions)
+        own = (fixed(score, unit) for score in scores[held.rule - 1][: len(names)])
+        rows.append((str(held.rule), degrees, figure(held.strength, 3), *own))
+    used = "are averaged by strength" if averaged else "compete, and only the strongest is used"
+    return Grid(rows, "<<>" + ">" * len(names), f"The rules that hold {used}.")
+
+
+def _rule_working(
+    model: Model, rules: RuleBase, row: Floats, explanation: Explanation
+) -> Iterator[Block]:
+    consequents = Consequents(model, rules)
+    index = (explanation.rule.rule if explanation.rule else explanation.nearest or 0) - 1
+    if explanation.rule:
+        if rules.rules[index].antecedent:
+            yield _strengths(model, rules, row, explanation)
+        yield rule_texts(model, rules, consequents)[index]
+    encoded = rules.features.encode(row[None])[0]
+    shown = np.where(encoded == rules.features.mean, consequents.stand_ins, encoded)
+    values = [f"({figure(v, 9)})" if v < 0 else figure(v, 9) for v in shown]
+    intercepts, slopes = rules.consequents
+    scores = intercepts[:, index] + slopes[:, index] @ encoded
+    worked = [
+        (formula, consequents.shared[output] @ encoded)
+        for output, formula in consequents.shared_formulas(values).items()
     ]
-    title = f"How far each input moves {safe(model.schema.target.name)}, on average"
-    return [title, *aligned(rows, "<><")]
+    yield f"The formula of rule {index + 1}, with this row's values:"
+    for formula, total in (*worked, *zip(consequents.formulas(index, values), scores, strict=True)):
+        yield Formula(formula.left, (*formula.terms, f"= {fixed(total, consequents.unit)}"))
 
 
-def _rule_lines(model: Model, rules: RuleBase, row: Floats, rule: Firing) -> list[str]:
-    title, *lines = rule_text(model, rules, rule.rule - 1, precision(model))
-    if rule.strength:
-        title += f" holds with strength {figure(rule.strength, 2)}"
-    else:
-        title = f"No rule holds, so the row is unlike the training rows. {title} stands in"
-    sets = rules.premises().memberships(rules.features.encode(row[None]), range(len(row)))
-    degrees = []
-    for condition in rules.rules[rule.rule - 1].antecedent:
-        degree = sets[condition.input][list(condition.sets)].sum()
-        degrees.append((f"    {condition_text(model, rules, condition)}", f"{degree:z.2f}"))
-    heading = ["  How far each condition holds"] if degrees else []
-    return [title, *lines, *heading, *aligned(degrees, "<>")]
-
-
-def explanation_lines(model: Model, row: Floats, explanation: Explanation) -> list[str]:
-    unit, rules = precision(model), model.predictor
-    prediction = fixed(explanation.prediction, unit)
-    lines = [f"Predicted {safe(model.schema.target.name)}: {prediction}", ""]
-    legend = []
-    if isinstance(rules, RuleBase) and explanation.rule:
-        lines += _rule_lines(model, rules, row, explanation.rule)
-        averaged = rules.inference == "average"
-        if others := explanation.others:
-            named = [f"rule {other.rule} ({figure(other.strength, 2)})" for other in others[:5]]
-            named += [plural(len(others) - 5, "weaker rule")] if len(others) > 5 else []
-            verb = "Averaged with" if averaged else "Weaker, and not used:"
-            lines += labelled("", f"{verb} {', '.join(named)}", 2)
-        lines.append("")
-        legend += labelled(
-            "Share",
-            f"the base is the value of the {'averaged rules' if averaged else 'rule'} at the "
-            "inputs' means; a share is a coefficient times the input's distance from its mean",
-            7,
+def _additive_working(model: Model, additive: Additive, row: Floats) -> Iterator[Block]:
+    """For classes, it is that of the likeliest."""
+    x, unit = row[None], precision(model)
+    scores = additive.scores(x)[0]
+    output = int(scores.argmax())
+    name = language(model).scores[output]
+    rows = [("Rules for", "Strength * number", "Adds")]
+    rows.append(("(starting point)", "", fixed(additive.intercept[output], unit)))
+    fired = firing([term.axes for term in additive.terms], x)
+    for term, corners, effect in zip(additive.terms, fired, additive.effects(x), strict=True):
+        values = term.values[..., output].ravel()
+        products = (
+            f"{figure(strength[0], 3)} * {added(values[cell[0]], unit).removeprefix('+')}"
+            for cell, strength in corners
+            if strength[0]
         )
-    if explanation.shap:
-        legend += labelled(
-            "SHAP",
-            f"the base is the mean prediction at the {plural(len(model.centres), 'centre')} that "
-            "the job released; an input is also credited for its part in choosing a rule"
-            if explanation.rule
-            else "the base is the mean prediction at the centres that the job released",
-            7,
-        )
+        inputs = " AND ".join(model.schema.inputs[index].name for index in term.inputs)
+        rows.append((inputs, " + ".join(products), fixed(effect[0, output], unit, "+")))
+    yield Grid([*rows, (f"({name})", "", fixed(scores[output], unit))], "<<>")
+
+
+def _parts(model: Model, row: Floats, explanation: Explanation) -> Iterator[Block]:
+    unit, ratio, values = precision(model), language(model).ratio, value_texts(model, row)
     shown = {"Share": explanation.shares, "SHAP": explanation.shap}
     columns = {title: found for title, found in shown.items() if found}
-    leading = list(columns.values())[-1].parts
-    values = dict(zip(leading, value_texts(model, row), strict=True))
+    leading = next(iter(columns.values())).parts
     table = [
-        ("Input", "Value", *columns),
-        ("(base)", "", *(fixed(found.base, unit) for found in columns.values())),
+        ("Input", "Value", *columns, ratio.capitalize()),
+        ("(base)", "", *(fixed(found.base, unit) for found in columns.values()), ""),
     ]
     for name in sorted(leading, key=lambda name: -abs(leading[name])):
         parts = (fixed(found.parts[name], unit, "+") for found in columns.values())
-        table.append((name, values[name], *parts))
-    table.append(("(prediction)", "", *[prediction] * len(columns)))
-    return [*lines, *aligned(table, "<>" + ">" * len(columns)), "", *legend]
+        table.append((name, values[name], *parts, ratio_text(leading[name])))
+    total = fixed(explanation.score, unit)
+    table.append((f"({explanation.scale})", "", *[total] * len(columns), ""))
+    width = 2 + len(columns) + bool(ratio)
+    yield Grid([line[:width] for line in table], "<" + ">" * (width - 1))
+    if isinstance(model.predictor, Additive):
+        yield "A share is exact: the input's own rules, and half of each pair that it is in."
+    elif explanation.shares:
+        yield (
+            "The base of the shares is the formula's value at the inputs' means. A share is what "
+            "the input's terms add by differing from their means."
+        )
+    if explanation.shap:
+        yield "SHAP starts from the mean at typical rows" + (
+            ", and also credits an input for its part in choosing a rule."
+            if isinstance(model.predictor, RuleBase)
+            else "."
+        )
+
+
+def explanation_sections(model: Model, row: Floats, explanation: Explanation) -> list[Section]:
+    """`explanation` is what `explain` gave for `row`."""
+    predictor = model.predictor
+    working: list[Block] = [f"Note: {note}." for note in explanation.notes]
+    if isinstance(predictor, RuleBase):
+        working += _rule_working(model, predictor, row, explanation)
+    elif isinstance(predictor, Additive):
+        working += _additive_working(model, predictor, row)
+    if explanation.score != explanation.prediction:
+        working.append(language(model).link)
+    sections = [Section(headline(model, explanation), working)]
+    if explanation.shares or explanation.shap:
+        sections.append(Section("Each input's part", list(_parts(model, row, explanation))))
+    return sections

@@ -1,10 +1,28 @@
 """A model's guarantee and measurements in a few lines that are safe to print."""
 
-import math
-
-from fedxai_core.formats import figure, labelled, plural
-from fedxai_core.model.file import Estimate, Model, Privacy, Quality
+from fedxai_core.explain.wording import language
+from fedxai_core.formats import decimal, figure, labelled, plural
+from fedxai_core.model.additive import Additive
+from fedxai_core.model.file import Model, Privacy
+from fedxai_core.model.quality import Measure
 from fedxai_core.model.rules import RuleBase
+
+
+def measure_text(measure: Measure) -> str:
+    """Its name, its value and its 95% margin. Version 1 has no margin for an exact job."""
+    step = min(abs(measure.value) / 100, measure.margin or abs(measure.value))
+    margin = f" +- {figure(measure.margin, 2)}" if measure.margin else ""
+    return f"{measure.label} {decimal(measure.value, step)}{margin}"
+
+
+def size_text(model: Model) -> str:
+    predictor = model.predictor
+    if isinstance(predictor, RuleBase):
+        return plural(len(predictor.rules), "rule")
+    if isinstance(predictor, Additive):
+        curves, pairs = len(predictor.curves), len(predictor.pairs)
+        return plural(curves, "curve") + f" and {plural(pairs, 'pair')}" * bool(pairs)
+    return "a network"
 
 
 def _guarantee(privacy: Privacy | None) -> str:
@@ -18,36 +36,35 @@ def _guarantee(privacy: Privacy | None) -> str:
     )
 
 
-def _holdout(quality: Quality | None) -> list[str]:
-    if quality is None:
-        return labelled("Holdout", "not measured: there is none, or it is too small to tell")
-    rmse, baseline = (figure(math.sqrt(max(e, 0)), 3) for e in (quality.mse, quality.baseline_mse))
-    margin = f" +- {figure(quality.margin, 2)} from noise" if quality.margin else ""
-    rows = f"{'about ' if quality.margin else ''}{plural(max(quality.rows, 0), 'row')}"
-    return [
-        *labelled("Holdout", f"RMSE {rmse}, against {baseline} for predicting the mean ({rows})"),
-        *labelled("", f"MSE {figure(quality.mse)}{margin}, against {figure(quality.baseline_mse)}"),
-    ]
+def _holdout(model: Model, about: str) -> list[str]:
+    if (quality := model.quality) is None:
+        return ["not measured: there is none, or it is too small to tell"]
+    first, *rest = (
+        f"{measure_text(measure)}, against {figure(measure.baseline, 3)}"
+        for measure in quality.measures
+    )
+    rows = f"{about}{plural(max(quality.rows, 0), 'row')}"
+    margins = "; 95% margin" if quality.headline.margin else ""
+    return [f"{first} for predicting {language(model).baseline} ({rows}{margins})", *rest]
 
 
-def _estimate(estimate: Estimate) -> str:
-    return f"{estimate.value:.3f} (95% interval {estimate.low:.3f} to {estimate.high:.3f})"
+def summary_facts(model: Model) -> list[tuple[str, str]]:
+    """What the model is, what it guarantees, and what was measured of it, each with a label."""
+    about = "about " if model.privacy and model.privacy.epsilon else ""
+    rows = f"{about}{plural(max(model.rows, 0), 'row')}"
+    what = (
+        f"{language(model).prediction} from {plural(len(model.schema.inputs), 'input')}: "
+        f"{size_text(model)} ({model.method}), trained on {rows}"
+    )
+    facts = [("Model", what), ("Privacy", _guarantee(model.privacy))]
+    facts += [("" if n else "Holdout", text) for n, text in enumerate(_holdout(model, about))]
+    if model.leakage:
+        auc = model.leakage.auc
+        found = f"{auc.value:.3f} (95% interval {auc.low:.3f} to {auc.high:.3f})"
+        facts.append(("Leakage", f"overfitting check: AUC {found}; guessing gives 0.5"))
+    return facts + [("Note", note) for note in model.notes]
 
 
 def summary(model: Model) -> str:
-    """What the model is, what it guarantees, and what was measured of it."""
-    predictor, privacy = model.predictor, model.privacy
-    size = plural(len(predictor.rules), "rule") if isinstance(predictor, RuleBase) else "a network"
-    about = "about " if privacy and privacy.epsilon else ""
-    lines = labelled(
-        "Model",
-        f"{model.schema.target.name} from {plural(len(model.schema.inputs), 'input')}: {size} "
-        f"({model.method}), trained on {about}{plural(max(model.rows, 0), 'row')}",
-    )
-    lines += labelled("Privacy", _guarantee(privacy)) + _holdout(model.quality)
-    if model.leakage:
-        auc = _estimate(model.leakage.auc)
-        lines += labelled("Leakage", f"membership attack AUC {auc}; guessing gives 0.5")
-    for note in model.notes:
-        lines += labelled("Note", note)
-    return "\n".join(lines)
+    """`summary_facts`, for a terminal."""
+    return "\n".join(line for fact in summary_facts(model) for line in labelled(*fact))

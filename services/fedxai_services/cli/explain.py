@@ -33,12 +33,14 @@ def explain(
 ) -> None:
     """Show a model's rules, or explain one row's prediction."""
     from fedxai_core.errors import require
-    from fedxai_core.explain.attribution import with_inference
+    from fedxai_core.explain.html import can_draw
+    from fedxai_core.explain.predictions import with_inference
     from fedxai_core.model.file import load_model
     from fedxai_core.tables import read_table
 
     drawable = plot is None or plot.suffix.lower() in (".png", ".svg", ".pdf")
     require(drawable, "the file for --plot must end in .png, .svg or .pdf")
+    require(plot is None or can_draw(), "--plot needs matplotlib, which is not installed here")
     model = with_inference(load_model(model_file), inference)
     if file is None:
         require(row is None and not shap, "--row and --shap explain a row: give a FILE")
@@ -53,36 +55,38 @@ def explain(
 
 def _explain_model(model: "Model", plot: Path | None, as_json: bool) -> None:
     from fedxai_core.codec import to_json
-    from fedxai_core.explain import narration, rules
-    from fedxai_core.explain.attribution import global_importance
+    from fedxai_core.explain.blocks import lines
+    from fedxai_core.explain.effects import global_importance
+    from fedxai_core.explain.narration import importance_section
+    from fedxai_core.explain.rules import listing, overview
     from fedxai_core.explain.summary import summary
 
-    importance = global_importance(model)
     if plot:
-        from fedxai_services.report.plots import importance_figure
+        from fedxai_core.explain import charts, plots
 
-        importance_figure(model, importance).savefig(plot)
+        charts.save(plots.model_charts(model), plot)
     if as_json:
-        sys.stdout.buffer.write(to_json(narration.overview(model) | {"importance": importance}))
-        return
-    parts = (rules.rule_lines(model), narration.importance_lines(model, importance))
-    print(*("\n".join(lines) for lines in parts if lines), summary(model), sep="\n\n")
+        sys.stdout.buffer.write(to_json(overview(model)))
+    else:
+        importance = importance_section(model, global_importance(model))
+        print(*lines([*listing(model), importance]), "", summary(model), sep="\n")
 
 
 def _explain_row(
     model: "Model", table: "Table", row: int, shap: bool, plot: Path | None, as_json: bool
 ) -> None:
     from fedxai_core.codec import to_json
-    from fedxai_core.explain import narration
     from fedxai_core.explain.attribution import explain as explain_row
+    from fedxai_core.explain.blocks import lines
+    from fedxai_core.explain.narration import explanation_sections
 
-    x = inputs_of(table, model)[row - 1]
+    x = inputs_of(table, model, row - 1)[row - 1]
     explanation = explain_row(model, x, shap)
     if plot:
-        from fedxai_services.report.plots import explanation_figure
+        from fedxai_core.explain import charts, plots
 
-        explanation_figure(model, x, explanation).savefig(plot)
+        charts.save(plots.explanation_charts(model, x, explanation), plot, across=1, widen=2)
     if as_json:
         sys.stdout.buffer.write(to_json(explanation))
     else:
-        print(*narration.explanation_lines(model, x, explanation), sep="\n")
+        print(*lines(explanation_sections(model, x, explanation)), sep="\n")

@@ -16,23 +16,19 @@ if TYPE_CHECKING:
 _ROWS_AT_ONCE = 2**16
 
 
-def inputs_of(table: "Table", model: "Model") -> "Floats":
-    """Says on standard error what was left out or could not be read."""
-    import numpy as np
-
-    from fedxai_core.formats import plural, safe
+def inputs_of(table: "Table", model: "Model", row: int | None = None) -> "Floats":
+    """Says on standard error what was left out, and which rows deserve doubt. With a `row`,
+    counted from 0, it names only the cells of that row that could not be read."""
+    from fedxai_core.explain.concerns import Concern, concerns, unreadable
+    from fedxai_core.formats import safe
     from fedxai_core.tables.review import inputs_to_predict
 
-    x, doubtful = inputs_to_predict(table, model.schema)
-    notes = list(table.notes)
-    for seen in doubtful:
-        outcome = '"other"' if seen.column.levels else "missing"
-        notes.append(f"{seen.complaint}, and counts as {outcome} ({plural(seen.strange, 'row')})")
-    if len(bare := np.flatnonzero(np.isnan(x).all(axis=1))):
-        notes.append(
-            f"row {bare[0] + 1} has no input at all, like a row of units, and is predicted from "
-            f"the means ({plural(len(bare), 'row')})"
-        )
+    x, notes = inputs_to_predict(table, model.schema)[0], list(table.notes)
+    for text, rows in unreadable(model, table):
+        if row is None or row in rows:
+            notes.append(str(Concern(f"{text}, and counts as missing", rows)))
+    if row is None:
+        notes += map(str, concerns(model, x, table))
     for note in notes:
         print(f"note: {safe(note)}", file=sys.stderr)
     return x
@@ -46,20 +42,26 @@ def predict(
     *,
     read: "ReadOptions",
 ) -> None:
-    """Predict each row of FILE, as CSV: prediction, rule."""
-    import msgspec
+    """Predict each row of FILE, as CSV: prediction, any probabilities, rule."""
+    import csv
 
-    from fedxai_core.explain.attribution import predict_with_rules, with_inference
+    from fedxai_core.explain import predictions
+    from fedxai_core.formats import inert
     from fedxai_core.model.file import load_model
     from fedxai_core.tables import read_table
 
-    model = with_inference(load_model(model_file), inference)
-    x = inputs_of(read_table(file, read), model)
-    out = sys.stdout.buffer
-    out.write(b"prediction,rule\n")
-    for start in range(0, len(x), _ROWS_AT_ONCE):
-        pairs = zip(*predict_with_rules(model, x[start : start + _ROWS_AT_ONCE]), strict=True)
-        # Lines of JSON pairs are CSV but for the brackets, and several times quicker to write.
-        # They hold numbers only, so no cell can be a spreadsheet formula.
-        out.write(msgspec.json.Encoder().encode_lines(pairs).translate(None, b"[]nul"))
-    out.flush()
+    model = predictions.with_inference(load_model(model_file), inference)
+    table = read_table(file, read)
+    x, exposure = inputs_of(table, model), table.exposure(model.schema)
+    texts = {level: inert(level) for level in model.schema.target.levels}
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for start in range(0, len(x) or 1, _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        found = predictions.predict(model, x[part])
+        columns = found.columns(None if exposure is None else exposure[part])
+        if model.schema.kind == "classes":
+            columns["prediction"] = [texts[level] for level in columns["prediction"]]
+        if not start:
+            writer.writerow(columns)
+        writer.writerows(zip(*columns.values(), strict=True))
+    sys.stdout.flush()

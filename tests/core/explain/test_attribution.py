@@ -2,7 +2,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from fedxai_core.explain.attribution import Firing, explain, global_importance, shap_values
+from fedxai_core.explain.attribution import Firing, explain, shap_values
+from fedxai_core.explain.effects import global_importance
 from tests.handmade import random_model, ward_model
 
 

@@ -28,8 +28,8 @@ def run(line):
 def test_predict_writes_a_line_of_numbers_for_every_row():
     result = run("predict model.json rows.csv")
     assert result.stdout == "prediction,rule\n6.0,1\n37.5,2\n5.0,1\n7.0,1\n"
-    assert "'old' in row 4 is not a number" in result.stderr
-    assert "'=1+1' in row 2 is not a listed level" in result.stderr
+    assert "such as 'old', and counts as missing (row 4)" in result.stderr
+    assert """'=1+1', which counts as "other" (row 2)""" in result.stderr
     assert run("predict model.json rows.csv --inference average").stdout.split()[2] == "29.75,2"
 
 
@@ -61,11 +61,11 @@ def test_predict_is_quiet_when_its_reader_goes_away():
 def test_explain_a_model_and_a_row():
     assert "IF   age is High" in run("explain model.json").stdout
     assert json.loads(run("explain model.json --json").stdout)["rules"]["2"] == (
-        "IF age is High THEN stay = 10 + 0.5 * age - 3 * [ward is west]"
+        "IF age is High (over 50) THEN stay = 10 + 0.5 * age - 3 * [ward is west]"
     )
     shown = " ".join(run("explain model.json rows.csv --row 2").stdout.split())
-    assert "Rule 2 (about 30 rows) holds with strength 0.75" in shown
-    assert "(base) 27.75 age 55 +7.50 ward other +2.25 (prediction) 37.50" in shown
+    assert "Strength 2 0.75 0.75 1 0.25 0.25 Rule 2 (about 30 rows)" in shown
+    assert "(base) 27.75 age 55 +7.50 ward other +2.25 (stay) 37.50" in shown
 
 
 def test_plots_take_names_literally():
@@ -123,4 +123,7 @@ def test_data_check_shows_cells_as_text():
 
 def test_a_row_of_units_does_not_pass_unnoticed():
     Path("units.csv").write_text("age,ward\n-,\n30,east\n")
-    assert "row 1 has no input at all" in run("predict model.json units.csv").stderr
+    assert (
+        "no input at all, as in a row of units (row 1)"
+        in run("predict model.json units.csv").stderr
+    )

@@ -43,7 +43,7 @@ def test_an_answer_carries_prediction_and_rule(path, copies):
     ("body", "status", "message"),
     [
         ({"json": {"rows": [ROW, {"agee": 1, "ward": "east"}]}}, 422, "row 2 lacks 'age'"),
-        ({"json": {"rows": [ROW, ROW, ROW | {"age": "old"}]}}, 422, "'old' in row 3"),
+        ({"json": {"rows": [ROW, ROW, ROW | {"age": "old"}]}}, 422, "'old' (row 3)"),
         ({"json": {"rows": [ROW | {"age": [1]}]}}, 422, "$.rows[0]"),
         ({"json": {"rows": []}}, 422, "length >= 1"),
         ({"content": b"{" * 5000}, 422, "not valid"),

@@ -1,0 +1,72 @@
+"""The rows whose predictions deserve doubt, and why."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fedxai_core.codec import Bools, Floats, Ints
+from fedxai_core.explain.wording import level_names, value_text
+from fedxai_core.formats import runs
+from fedxai_core.model.file import Model
+from fedxai_core.model.rules import RuleBase
+from fedxai_core.tables import Table
+
+_EXAMPLES = 3
+
+
+class Concern(NamedTuple):
+    """`text` holds for each of `rows`, which count from 0."""
+
+    text: str
+    rows: Ints
+
+    def __str__(self) -> str:
+        """It names every row, counting from 1."""
+        stretches = runs((self.rows + 1).tolist())
+        listed = ", ".join(f"{r[0]}-{r[-1]}" if len(r) > 1 else str(r[0]) for r in stretches)
+        return f"{self.text} (row{'s' * (len(self.rows) > 1)} {listed})"
+
+
+def outside(model: Model, x: Floats) -> Bools:
+    """Which of the values `x` are numbers beyond the model's range, or levels it does not list."""
+    levels = np.array(model.schema.levels)
+    return model.predictor.features.outside(x) | ((levels > 0) & (x == levels))
+
+
+def _examples(table: Table | None, name: str, rows: Ints) -> str:
+    if table is None:
+        return ""
+    texts = list(dict.fromkeys(table[name].text(row)[:60] for row in rows[:100]))
+    return f", such as {', '.join(map(repr, texts[:_EXAMPLES]))}"
+
+
+def unreadable(model: Model, table: Table) -> Iterator[Concern]:
+    """Cells that are not blank, not a missing marker of the model's, and cannot be parsed."""
+    for column in model.schema.inputs:
+        if len(rows := np.flatnonzero(table[column.name].unparsed(column))):
+            kind, examples = (
+                "date" if column.date else "number",
+                _examples(table, column.name, rows),
+            )
+            yield Concern(f"{column.name} is not a {kind}{examples}", rows)
+
+
+def concerns(model: Model, x: Floats, table: Table | None = None) -> Iterator[Concern]:
+    """Of rows laid out like `Rows.x`. With the `table` that they came from, cells are quoted."""
+    predictor, beyond = model.predictor, outside(model, x)
+    for index in np.flatnonzero(beyond.any(axis=0)):
+        column, rows = model.schema.inputs[index], np.flatnonzero(beyond[:, index])
+        if column.levels:
+            examples, other = _examples(table, column.name, rows), level_names(column)[-2]
+            text = f'has an unlisted level{examples}, which counts as "{other}"'
+        else:
+            span = predictor.features.ranges[index]
+            assert span
+            low, high = (value_text(column, end) for end in (span.low, span.high))
+            text = f"is outside the model's range of {low} to {high}, and counts as the nearer end"
+        yield Concern(f"{column.name} {text}", rows)
+    if isinstance(predictor, RuleBase) and len(rows := np.flatnonzero(predictor.uncovered(x))):
+        yield Concern("no rule holds, so the formula of the nearest rule is used", rows)
+    if len(rows := np.flatnonzero(np.isnan(x).all(axis=1))):
+        yield Concern("there is no input at all, as in a row of units", rows)
