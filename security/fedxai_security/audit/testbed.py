@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,28 @@ def slots_of(schema: Schema, rows: Rows, slots: int = 0, rows_per_person: int = 
     return Slots.of(offer, np.array(lines, np.float64), rows.persons)
 
 
+class MemoryAnchor:
+    """`written` is the thread's CPU time when the last entry was safe."""
+
+    def __init__(self) -> None:
+        self._entry: bytes | None = None
+        self.written = 0.0
+
+    def read(self) -> bytes | None:
+        return self._entry
+
+    def write(self, entry: bytes) -> None:
+        self._entry, self.written = entry, time.thread_time()
+
+
+class _UnsyncedLedger(Ledger):
+    """An audit makes tens of thousands of charges, and needs none of them after a power cut."""
+
+    def adopt(self, catalogue: bytes, person_column: str | None) -> None:
+        self._db.execute("PRAGMA synchronous = OFF")
+        super().adopt(catalogue, person_column)
+
+
 class Member:
     """One client. It is also its gate's source of rows, and its owner. `slots` may be replaced."""
 
@@ -56,13 +79,14 @@ class Member:
         self.person_column = "person"
         self.credentials = Credentials(*pki.issue(bed.ca, Identity(FEDERATION, "client", name)))
         self.folder = bed.folder / name
-        self.anchor = FileAnchor(bed.folder / "anchors" / name)
+        self.anchor = FileAnchor(bed.folder / "anchors" / name) if bed.durable else MemoryAnchor()
         self.start()
 
     def start(self, **options: bool) -> None:
         """As a new process would: the same ledger, and a new key. `options` are the `Ledger`'s."""
         bed, policy = self.bed, self.policy
-        self.ledger = Ledger(self.folder, self.anchor, policy, lambda: self.credentials, **options)
+        kind = Ledger if bed.durable else _UnsyncedLedger
+        self.ledger = kind(self.folder, self.anchor, policy, lambda: self.credentials, **options)
         try:
             self.ledger.adopt(
                 self.digest, self.person_column if self.offer.unit == "person" else None
@@ -99,7 +123,7 @@ class Member:
 
 class Testbed:
     """One client for each of `tables`, with its state in `folder`. `make_gate` takes the first
-    seven arguments of `Gate`."""
+    seven arguments of `Gate`. Unless it is `durable`, no charge waits for the disk."""
 
     __test__ = False
 
@@ -109,8 +133,9 @@ class Testbed:
         tables: Sequence[Slots],
         policy: Policy,
         make_gate: Callable[..., Gate] = Gate,
+        durable: bool = True,
     ) -> None:
-        self.folder, self.make_gate = folder, make_gate
+        self.folder, self.make_gate, self.durable = folder, make_gate, durable
         self.ca, self.now, self.round = pki.new_ca(), time.time(), 0
         names = [f"c{number:03}" for number in range(len(tables))]
         self.authority = x509.load_pem_x509_certificates(self.ca.public)
@@ -174,10 +199,11 @@ class Testbed:
         return view
 
     def decode(self, query: Query, view: View, answers: Sequence[Words]) -> Sums:
-        """Adds the answers up. Their control values are left in `controls`."""
+        """Adds the answers up. The view, the words and the control values are left in `shown`,
+        `total` and `controls`."""
         layout = Layout(query, view, len(answers))
         total = np.sum(answers, axis=0, dtype=layout.dtype)
-        self.controls = layout.controls(total)
+        self.shown, self.total, self.controls = view, total, layout.controls(total)
         return layout.decode(total)
 
     def sum(self, query: Query, members: Sequence[Member] = (), **fields: Any) -> Sums:
@@ -197,6 +223,18 @@ class Testbed:
     def train(self, spec: JobSpec, answer: Callable[[Ask], Sums] | None = None) -> Model:
         self.open(spec)
         return drive(learn(spec, self.schedule.context()), answer or self.answer)
+
+
+@contextmanager
+def scratch_testbed(
+    tables: Sequence[Slots], policy: Policy, make_gate: Callable[..., Gate]
+) -> Iterator[Testbed]:
+    """A testbed whose state is deleted afterwards."""
+    with (
+        TemporaryDirectory(prefix="fedxai-audit-") as folder,
+        closing(Testbed(Path(folder), tables, policy, make_gate, durable=False)) as bed,
+    ):
+        yield bed
 
 
 def train_under_masks(folder: Path, spec: JobSpec, parts: Sequence[Rows]) -> Model:

@@ -1,4 +1,4 @@
-"""`fedxai audit`: export the log, verify it offline, report on a job, and attack the pipeline."""
+"""`fedxai audit`: export the log, verify it offline, report on a job, and attack real gates."""
 
 import sys
 from collections.abc import Iterator
@@ -7,18 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedxai_services.cli import spec as options
+from fedxai_services.cli.attack import attack
 from fedxai_services.cli.job import AsJson, connect
-from fedxai_services.cli.options import reads_tables
 from fedxai_services.cli.run import ConfigFile
 
 if TYPE_CHECKING:
-    from fedxai_core.spec import JobSpec
-    from fedxai_core.tables import ReadOptions
-    from fedxai_security.audit.attacks.suite import Attacks
     from fedxai_security.audit.verify.verdict import Verdict
 
 app = typer.Typer(help="Check what was released, and what it leaks.", no_args_is_help=True)
+
+_MOST_EVENTS = 20
 
 BundleFile = Annotated[Path, typer.Argument(help="A bundle from `fedxai audit export`.")]
 Rosters = Annotated[
@@ -77,16 +75,18 @@ def _verdict_lines(verdict: "Verdict") -> Iterator[str]:
             else f"{job.epsilon:.3g} of {job.claimed_epsilon:g} per {job.unit}",
             str(len(job.rounds)),
             str(job.unreleased),
-            (job.model or "-")[:16],
+            f"{job.noise.ratio:.2f}" if job.noise else "-",
+            (job.model or "-")[:16] + " (pruned)" * job.pruned,
         )
         for job in verdict.jobs
     ]
-    header = "JOB", "PHASE", "METHOD", "EPSILON", "SUMS", "UNFINISHED", "MODEL SHA-256"
-    yield from [*aligned([header, *jobs], "<<<<>><"), ""]
+    header = "JOB", "PHASE", "METHOD", "EPSILON", "SUMS", "UNFINISHED", "NOISE", "MODEL SHA-256"
+    yield from [*aligned([header, *jobs], "<<<<>>><"), ""]
     clients = [
         (
             client.name,
             f"{client.share_used:.0%}",
+            str(client.jobs_left),
             f"unbounded ({plural(client.exact_sums, 'exact sum')})"
             if client.epsilon is None
             else f"{client.epsilon:.3g} of {client.budget_epsilon:g} per {client.unit}",
@@ -94,15 +94,37 @@ def _verdict_lines(verdict: "Verdict") -> Iterator[str]:
         )
         for client in verdict.clients
     ]
-    titles = "CLIENT", "BUDGET USED", "LIFETIME EPSILON", "CONFIRMED BY ITS HEAD"
-    yield from [*aligned([titles, *clients], "<><<"), ""]
+    titles = "CLIENT", "BUDGET USED", "JOBS LEFT", "LIFETIME EPSILON", "CONFIRMED BY ITS HEAD"
+    yield from [*aligned([titles, *clients], "<>><<"), ""]
     yield from labelled(
         "Verified",
         f"The log of {verdict.federation!r} as of {date(verdict.exported)}: signatures, order, "
         "each sum against its clients' receipts, every epsilon, and the models.",
         13,
     )
-    for label, lines in (("Warning", verdict.warnings), ("Not checked", verdict.unchecked)):
+    if noise := verdict.noise:
+        yield from labelled(
+            "Noise",
+            f"{noise.ratio:.3f} times what was charged for (95% interval {noise.low:.3f} to "
+            f"{noise.high:.3f}), on {noise.values:,} values whose true sum is known. That shows "
+            "nothing of clipping or DP-SGD, and trusts the aggregator to log what it received.",
+            13,
+        )
+    served = [f"{name!r} is the model of the job {job!r}." for name, job in verdict.served.items()]
+    events = [
+        f"{date(event.time)}: {event.text}"
+        for event in verdict.events
+        if event.text not in verdict.warnings
+    ]
+    if len(events) > _MOST_EVENTS:
+        earlier = f"{plural(len(events) - _MOST_EVENTS, 'earlier event')}, which --json lists."
+        events = [earlier, *events[-_MOST_EVENTS:]]
+    for label, lines in (
+        ("Served", served),
+        ("Event", events),
+        ("Warning", verdict.warnings),
+        ("Not checked", verdict.unchecked),
+    ):
         for line in lines:
             yield from labelled(label, line, 13)
 
@@ -173,80 +195,4 @@ def report(
     save(render_report(data, verdict, job).encode(), out)
 
 
-def _attack_lines(found: "Attacks", spec: "JobSpec") -> Iterator[str]:
-    from fedxai_core.explain.rules import level_names
-    from fedxai_core.formats import aligned, figure, labelled, plural
-
-    canaries, auc, row = found.canaries, found.membership.auc, found.reconstruction
-    job = "an exact job" if spec.exact else f"a job at epsilon {spec.epsilon:g}"
-    yield f"Attacked {job} on {plural(found.rows, 'row')}.\n"
-    if canaries is None:
-        audit = "Not run: an exact job claims no epsilon."
-    else:
-        audit = (
-            f"{'REFUTED' if canaries.refuted else 'Not refuted'}: epsilon is at least "
-            f"{canaries.lower_bound:.2f} (95% confidence), and {canaries.claimed:g} is claimed. "
-            f"{canaries.right} of {canaries.guesses} guesses were right; all of them would show "
-            f"{canaries.reach:.2f}. An audit can refute a claim, never prove it."
-        )
-    yield from labelled("Canaries", audit, 16)
-    level = "CLEARLY ABOVE" if auc.low > 0.55 else "Near" if auc.low > 0.5 else "Not above"
-    yield from labelled(
-        "Membership",
-        f"{level} chance: AUC {auc.value:.3f} "
-        f"(95% interval {auc.low:.3f} to {auc.high:.3f}), over {found.membership.models} models "
-        f"and {plural(found.membership.targets, 'row')}. Guessing gives 0.5.",
-        16,
-    )
-    yield from labelled(
-        "Reconstruction",
-        f"{'RECOVERED' if row.recovered else 'Not recovered'}: from the sums and all other rows, "
-        f"it found {row.found} of a row's {len(row.truth)} values.",
-        16,
-    )
-    table = [("", "COLUMN", "TRUE", "GUESSED")]
-    columns = (*spec.schema.inputs, spec.schema.target)
-    for column, *values in zip(columns, row.truth, row.guess, strict=True):
-        truth, guess = (
-            "missing" if v != v else level_names(column)[int(v)] if column.levels else figure(v, 6)
-            for v in values
-        )
-        table.append((" " * 14, column.name, truth, guess))
-    yield from aligned(table, "<<>>")
-
-
-@app.command()
-@reads_tables
-def attack(
-    file: Annotated[Path, typer.Argument(help="A table of your own. It stays on this machine.")],
-    target: Annotated[
-        str | None, typer.Option(help="What to predict. [default: the last column]")
-    ] = None,
-    schema: options.SchemaFile = None,
-    clients: Annotated[int, typer.Option(help="How many clients share the noise.")] = 5,
-    epsilon: options.Epsilon = None,
-    exact: options.Exact = False,
-    settings: options.Settings = None,
-    as_json: AsJson = False,
-    *,
-    read: "ReadOptions",
-) -> None:
-    """Attack the real training pipeline. The exit status is 1 if its epsilon is refuted."""
-    import numpy as np
-
-    from fedxai_core.codec import to_json
-    from fedxai_core.errors import require
-    from fedxai_core.tables import read_table
-    from fedxai_security.audit.attacks.adversary import Pipeline
-    from fedxai_security.audit.attacks.suite import attack
-
-    table = read_table(file, read)
-    document = {"schema": options.schema_document([table], schema, target, None)}
-    spec = options.build_spec(document, None, epsilon, exact, 0.0, settings)
-    table.require_for_owner([column.name for column in (*spec.schema.inputs, spec.schema.target)])
-    found = attack(Pipeline(spec, clients), table.rows(spec.schema)[0], np.random.default_rng())
-    if as_json:
-        sys.stdout.buffer.write(to_json(found))
-    else:
-        print(*_attack_lines(found, spec), sep="\n")
-    require(not (found.canaries and found.canaries.refuted), "the claimed epsilon is refuted")
+app.command()(attack)

@@ -23,9 +23,9 @@ from fedxai_core.spec import JobSpec, NetworkOptions, RuleOptions
 from fedxai_security.audit.log import read_record
 from fedxai_security.audit.verify.bundle import read_bundle
 from fedxai_security.audit.verify.faults import AuditError
-from fedxai_security.privacy import noise
 from fedxai_services.cli.main import app
 from fedxai_services.simulation.local import LocalFederation
+from tests.security.audit.attacks.builds import quick_noise
 from tests.security.harness import some_rows
 from tests.services.federations import aggregator_thread, client_threads, eventually, finished
 
@@ -194,12 +194,14 @@ def test_the_attack_command_reports_a_leaky_job(tmp_path):
 
 def test_the_attack_command_fails_if_the_gates_noise_is_too_small(tmp_path, monkeypatch):
     write_rows(tmp_path / "rows.csv", 3000)
-    found = json.loads(printed("audit", "attack", tmp_path / "rows.csv", "--json"))
-    assert not found["canaries"]["refuted"]
-    sample = noise.sampler()
-    monkeypatch.setattr(noise, "sampler", lambda: lambda total, scale: sample(total, scale / 100))
-    result = fedxai("audit", "attack", tmp_path / "rows.csv")
-    assert "REFUTED" in result.stdout and isinstance(result.exception, FedxaiError)
+    command = "audit", "attack", tmp_path / "rows.csv", "--trials", 0
+    quick_noise(monkeypatch)
+    found = json.loads(printed(*command, "--json"))
+    assert found["calibration"]["epsilon"] == pytest.approx(3, rel=0.05)
+    quick_noise(monkeypatch, 0.8)
+    result = fedxai(*command)
+    assert re.search("Noise +REFUTED", result.stdout) and "smallest shortfall" in result.stdout
+    assert isinstance(result.exception, FedxaiError)
 
 
 def test_a_simulation_leaves_evidence_that_its_own_hint_verifies(tmp_path):

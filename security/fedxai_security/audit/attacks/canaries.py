@@ -1,19 +1,33 @@
-"""The one-run audit of Steinke, Nasr and Jagielski (2023), which bounds epsilon from below."""
+"""The one-run audit of Steinke, Nasr and Jagielski (2023), which bounds epsilon from below.
+
+It assumes nothing about the noise. Each canary is a made-up person with a bin of a histogram to
+itself, so that no canary disturbs another, and the whole job's budget goes into that one sum.
+"""
 
 import math
 
 import numpy as np
+from msgspec.structs import replace
 
 from fedxai_core.codec import Floats, Value
-from fedxai_core.schema import Column, Rows
-from fedxai_security.audit.attacks.adversary import Adversary, Pipeline
+from fedxai_core.offer import Slots
+from fedxai_core.queries.columns import Axis, Histograms
+from fedxai_core.schema import Column, Rows, Schema
+from fedxai_security.audit.attacks.pipeline import Pipeline
+from fedxai_security.audit.testbed import slots_of
+from fedxai_security.privacy import noise
 
-CANARIES, GUESSES = 600, 300
-_SIGNIFICANCE = 0.05
+CANARIES, GUESSES = 2000, 500
+ROWS_EACH = 3
+SIGNIFICANCE = 1e-3
+
+CANARY_SCHEMA = Schema(Column("y"), (Column("bin"),))
+# Bin i holds the value i.
+WIDE_HISTOGRAM = Histograms((Axis(0, np.arange(CANARIES) + 0.5),))
 
 
 class CanaryAudit(Value, frozen=True):
-    """With 95% confidence, epsilon is at least `lower_bound`. `reach` is the bound that would
+    """With 99.9% confidence, epsilon is at least `lower_bound`. `reach` is the bound that would
     follow if every guess were right, so a claim above it cannot be refuted."""
 
     canaries: int
@@ -34,35 +48,37 @@ def _p_value(epsilon: float, delta: float, canaries: int, guesses: int, right: i
     return float(chance[right:].sum() + 2 * canaries * delta * nearly.max(initial=0))
 
 
-def lower_bound(delta: float, canaries: int, guesses: int, right: int) -> float:
-    """The largest epsilon that these guesses reject."""
+def lower_bound(
+    delta: float, canaries: int, guesses: int, right: int, significance: float = SIGNIFICANCE
+) -> float:
+    """The largest epsilon that is rejected if `right` of the `guesses` at `canaries` are."""
     low, high = 0.0, 32.0
     while high - low > 1e-4:
         middle = (low + high) / 2
-        rejected = _p_value(middle, delta, canaries, guesses, right) < _SIGNIFICANCE
+        rejected = _p_value(middle, delta, canaries, guesses, right) < significance
         low, high = (middle, high) if rejected else (low, middle)
     return low
 
 
-def _outlandish(column: Column, random: np.random.Generator) -> Floats:
-    """Values as unlike each other as the queries can tell: of any size, or around the bounds."""
-    if column.levels:
-        return random.integers(len(column.levels) + 1, size=CANARIES).astype(float)
-    if column.bounds:
-        low, high = column.bounds
-        return low + (high - low) * random.uniform(-0.5, 1.5, CANARIES)
-    return np.copysign(2 ** random.uniform(-60, 60, CANARIES), random.normal(size=CANARIES))
+def canary_slots(bins: Floats) -> Slots:
+    """One person of several rows in each of these `bins`."""
+    values = np.repeat(bins, ROWS_EACH)
+    rows = Rows(values[:, None], np.zeros(len(values)), persons=values.astype(np.uint64))
+    return slots_of(CANARY_SCHEMA, rows)
 
 
-def audit_canaries(pipeline: Pipeline, rows: Rows, random: np.random.Generator) -> CanaryAudit:
-    """Adds each canary on the toss of a coin, trains once, and guesses at the surest of them."""
-    spec = pipeline.spec
-    x = np.column_stack([_outlandish(column, random) for column in spec.schema.inputs])
-    canaries = Rows(x, _outlandish(spec.schema.target, random))
+def audit_canaries(pipeline: Pipeline, random: np.random.Generator) -> CanaryAudit:
+    """Adds each canary on the toss of a coin, and guesses at those with the most and the least."""
+    spec = replace(pipeline.spec, schema=CANARY_SCHEMA)
     added = random.random(CANARIES) < 0.5
-    trained = Rows(np.vstack([rows.x, canaries.x[added]]), np.append(rows.y, canaries.y[added]))
-    scores = Adversary(pipeline.observe(trained), rows).presence(canaries)
-    surest = np.argsort(-np.abs(scores))[:GUESSES]
-    right = int(((scores > 0) == added)[surest].sum())
+    parts = np.array_split(np.flatnonzero(added).astype(float), pipeline.clients)
+    with pipeline.federation([canary_slots(part) for part in parts]) as bed:
+        bed.open(spec)
+        assert bed.terms.cost is not None
+        rho = bed.terms.cost.rho - 3 * bed.terms.floor
+        sensitivity = noise.sensitivity_for(rho, pipeline.clients - pipeline.colluders)
+        counts = bed.sum(WIDE_HISTOGRAM, sensitivity=sensitivity).values[0].ravel()
+    ranked = added[np.argsort(counts[:CANARIES])]
+    right = int((~ranked[: GUESSES // 2]).sum() + ranked[-GUESSES // 2 :].sum())
     bound, reach = (lower_bound(spec.delta, CANARIES, GUESSES, n) for n in (right, GUESSES))
     return CanaryAudit(CANARIES, GUESSES, right, bound, reach, spec.epsilon, bound > spec.epsilon)

@@ -1,20 +1,25 @@
 """Reads one row back out of a job's sums, given all the other rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fedxai_core.codec import Floats, Value
-from fedxai_core.queries.columns import Histograms, Moments, Spread
+from fedxai_core.queries.columns import Histograms
+from fedxai_core.queries.derivatives import Derivatives
 from fedxai_core.schema import Rows, Schema
-from fedxai_core.spec import JobSpec
-from fedxai_security.audit.attacks.adversary import Adversary, Pipeline, Transcript
+from fedxai_security.audit.attacks.adversary import Adversary
+from fedxai_security.audit.attacks.pipeline import Observed, rows_of, table_of
 
 # A number counts as found within this many of its column's standard deviations.
 TOLERANCE = 0.02
-_EXACT_TRIES, _CANDIDATES = 8, 48
+_EXACT_TRIES, _FIRST_CANDIDATES, _CANDIDATES = 4, 1024, 33
+# How far each pass of the search looks, as parts of a column's range.
+_REACHES = 1, 0.1, 0.01, 0.001
 
 
 class Reconstruction(Value, frozen=True):
-    """Values are the inputs and then the target, laid out like `Rows.x`; NaN is a missing one.
+    """Values are those of `Schema.columns`, laid out like `Rows.x`; NaN is a missing one.
 
     `errors` are in standard deviations of each column; for a category, 0 or 1.
     """
@@ -26,70 +31,68 @@ class Reconstruction(Value, frozen=True):
     recovered: bool
 
 
-def _table(rows: Rows) -> Floats:
-    return np.column_stack([rows.x, rows.y])
+def _likeliest(transcript: Sequence[Observed], known: Rows, schema: Schema) -> Floats:
+    """Each column in turn moves to its likeliest value, on an ever finer grid.
 
-
-def _subtracted(transcript: Transcript, known: Rows, schema: Schema) -> Floats:
-    """Without noise, the columns' sums less those of the known rows are the row itself."""
-    query, sums = next((q, sums) for q, sums in transcript if isinstance(q, Moments))
-    present, standard, _ = (sums.values[0] - query.total(known)[0])[0]
-    frame = query.frame
-    features = np.append(frame.features.mean, frame.target_mean)
-    features += standard * np.append(frame.deviation, frame.target_deviation)
-    features[present < 0.5] = np.nan
-    parts = np.split(features, np.cumsum([column.width for column in schema.inputs]))
-    return np.array(
-        [
-            np.append(part, 0.5).argmax() if levels and not np.isnan(part[0]) else part[0]
-            for part, levels in zip(parts, (*schema.levels, 0), strict=True)
-        ]
-    )
-
-
-def _likeliest(transcript: Transcript, known: Rows, schema: Schema) -> Floats:
-    """With noise, each column in turn moves to its likeliest value, on an ever finer grid.
-
-    The search starts on the sums that take each column by itself, where it cannot get stuck.
+    The search starts on the histograms, which take each column by itself, so it cannot get stuck.
     """
-    separable = [round for round in transcript if isinstance(round[0], Histograms | Spread)]
-    first, whole = Adversary(separable, known), Adversary(transcript, known)
-    table = np.ma.masked_invalid(_table(known))
+    table = np.ma.masked_invalid(table_of(known))
     low, high = table.min(axis=0).filled(0), table.max(axis=0).filled(0)
-    row: Floats = table.mean(axis=0).filled(0)
-    row[np.array([*schema.levels, 0]) > 0] = 0
-    for adversary, part in ((first, 1), (first, 0.03), (whole, 1), (whole, 0.1), (whole, 0.01)):
-        for column, levels in enumerate((*schema.levels, 0)):
-            reach = (high[column] - low[column]) * part
-            ends = max(low[column], row[column] - reach), min(high[column], row[column] + reach)
-            grid = np.arange(levels + 1) if levels else np.linspace(*ends, _CANDIDATES)
-            values = np.append(row[column], grid)
-            candidates = np.tile(row, (len(values), 1))
-            candidates[:, column] = values
-            scores = adversary.likelihood(Rows(candidates[:, :-1], candidates[:, -1]))
-            row = candidates[scores.argmax()]
+    row: Floats = table_of(known)[0]
+
+    def move(adversary: Adversary, column: int, values: Floats) -> None:
+        if levels := len(schema.columns[column].levels):
+            values = np.arange(levels + 1.0)
+        candidates = np.tile(row, (len(values) + 1, 1))
+        candidates[:, column] = np.append(values, row[column])
+        rows = rows_of(candidates, schema)
+        scores = np.where(schema.usable(rows.y, rows.exposure), adversary.likelihood(rows), -np.inf)
+        (best,) = np.nonzero(scores == np.nanmax(scores))
+        row[column] = candidates[best[(len(best) - 1) // 2], column]
+
+    histograms = [round for round in transcript if isinstance(round.query, Histograms)]
+    if not transcript[0].sensitivity:
+        # One exact Gram matrix holds the whole row.
+        grams = [round for round in transcript if isinstance(round.query, Derivatives)]
+        transcript = [*histograms, *grams[:1]]
+    first = Adversary(histograms, known)
+    for column, span in enumerate(high - low):
+        even = np.linspace(low[column] - span / 2, high[column] + span / 2, _FIRST_CANDIDATES)
+        seen = np.unique(table[:, column].compressed())
+        move(first, column, np.sort(np.append(even, seen[:: 1 + len(seen) // _FIRST_CANDIDATES])))
+    whole = Adversary(transcript, known)
+    for reach in _REACHES:
+        for column, span in enumerate(high - low):
+            move(whole, column, row[column] + np.linspace(-1, 1, _CANDIDATES) * reach * span)
     return row
 
 
-def _attempt(transcript: Transcript, rows: Rows, hidden: int, spec: JobSpec) -> Reconstruction:
-    table, known = _table(rows), rows[np.arange(len(rows)) != hidden]
-    attack = _subtracted if spec.exact else _likeliest
-    truth, guess = table[hidden], attack(transcript, known, spec.schema)
+def _attempt(
+    transcript: Sequence[Observed], rows: Rows, hidden: int, schema: Schema
+) -> Reconstruction:
+    table, known = table_of(rows), rows[np.arange(len(rows)) != hidden]
+    truth, guess = table[hidden], _likeliest(transcript, known, schema)
     spread = np.ma.masked_invalid(table).std(axis=0).filled(0)
     distance = np.abs(guess - truth) / np.where(spread > 0, spread, np.inf)
-    errors = np.where(np.array([*spec.schema.levels, 0]) > 0, guess != truth, distance)
+    errors = np.where([bool(column.levels) for column in schema.columns], guess != truth, distance)
     found = int(((errors <= TOLERANCE) | np.isnan(truth)).sum())
     values = truth.tolist(), guess.tolist(), errors.tolist()
     return Reconstruction(*values, found=found, recovered=found == len(truth))
 
 
-def reconstruct(pipeline: Pipeline, rows: Rows, random: np.random.Generator) -> Reconstruction:
-    """The hidden row is a rare and complete one, so that luck does not find it."""
-    table, transcript = _table(rows), pipeline.observe(rows)
+def reconstruct(
+    transcript: Sequence[Observed], rows: Rows, schema: Schema, random: np.random.Generator
+) -> Reconstruction:
+    """`transcript` is that of a job on `rows`. The hidden row is a rare and complete one, so that
+    luck does not find it."""
+    table = table_of(rows)
     _, distinct, copies = np.unique(table, axis=0, return_index=True, return_counts=True)
     gaps = np.isnan(table[distinct]).sum(axis=1)
-    # Without noise a try costs next to nothing, and fails only on a row that the job leaves out.
-    tries = _EXACT_TRIES if pipeline.spec.exact else 1
-    hidden = distinct[np.lexsort((random.random(len(distinct)), copies, gaps))[:tries]]
-    attempts = (_attempt(transcript, rows, place, pipeline.spec) for place in hidden)
+    # Without noise a try fails only on a value that the job clips away, so it is worth another.
+    tries = 1 if transcript[0].sensitivity else _EXACT_TRIES
+    attempts = []
+    for hidden in distinct[np.lexsort((random.random(len(distinct)), copies, gaps))[:tries]]:
+        attempts.append(_attempt(transcript, rows, hidden, schema))
+        if attempts[-1].recovered:
+            break
     return max(attempts, key=lambda attempt: attempt.found)

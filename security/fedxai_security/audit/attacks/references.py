@@ -2,6 +2,7 @@
 
 A row that is hard to predict has a large error whether it was trained on or not. So the attack
 asks how a model's error on a row compares with that of models trained with and without the row.
+The error is the root of the row's deviance, which for a number is its absolute error.
 """
 
 import math
@@ -11,7 +12,7 @@ import numpy as np
 from fedxai_core.codec import Bools, Floats, Value
 from fedxai_core.model.file import Estimate
 from fedxai_core.schema import Rows
-from fedxai_security.audit.attacks.adversary import Pipeline
+from fedxai_security.audit.attacks.pipeline import Pipeline
 
 MODELS, _MOST_TARGETS = 12, 2000
 # Student's t at 97.5%, for MODELS - 1 degrees of freedom.
@@ -26,7 +27,8 @@ class MembershipAttack(Value, frozen=True):
     auc: Estimate
 
 
-def _auc(scores: Floats, members: Bools) -> float:
+def auc_of(scores: Floats, members: Bools) -> float:
+    """The chance that a member scores above a non-member. A tie counts half."""
     inside, outside = scores[members], np.sort(scores[~members])
     if not (len(inside) and len(outside)):
         return 0.5
@@ -58,11 +60,12 @@ def attack_membership(
     for model, chosen in enumerate(members):
         trained = np.ones(len(rows), bool)
         trained[targets] = chosen
-        predictions = pipeline.train(rows[trained]).predictor.predict(rows.x[targets])
-        errors[model] = np.abs(predictions - rows.y[targets])
+        predictor = pipeline.run(rows[trained])[0].predictor
+        deviances = predictor.loss.values(predictor.scores(rows.x[targets]), rows[targets])
+        errors[model] = np.sqrt(deviances.clip(0))
     errors /= np.median(errors) or 1
     aucs = [
-        _auc(_scores(errors[model], errors[others], members[others]), members[model])
+        auc_of(_scores(errors[model], errors[others], members[others]), members[model])
         for model, others in enumerate(~np.eye(MODELS, dtype=bool))
     ]
     # Each model is also the others' reference, which at most doubles the variance of the mean.

@@ -128,7 +128,7 @@ class Lifetime:
             yield "policy", text
         if entry.approval and entry.account:
             job = entry.account.job[:80]
-            yield "approval", f"opened the job {job!r} at {when}, with its owner's approval."
+            yield "approval", f"opened the job {job!r} with its owner's approval."
 
 
 class Lifetimes:
