@@ -111,6 +111,12 @@ def model_families(model: Model | None, finished: float | None) -> Iterator[Metr
         measured,
     )
     yield gauges(
+        "fedxai_model_holdout_margin",
+        "Half the width of the 95% interval of each of the latest model's measures.",
+        ("measure",),
+        {(figure.name,): figure.margin for figure in (quality.measures if quality else ())},
+    )
+    yield gauges(
         "fedxai_model_holdout_rmse",
         "Root mean squared error on the holdout, of the latest model and of predicting the mean.",
         ("predictor",),

@@ -12,9 +12,9 @@ from fedxai_services.cli.job import AsJson
 from fedxai_services.cli.options import reads_tables
 
 if TYPE_CHECKING:
-    from fedxai_core.schema import Schema
+    from fedxai_core.schema import Outcome, Schema
     from fedxai_core.spec import JobSpec
-    from fedxai_core.tables import ReadOptions
+    from fedxai_core.tables import ReadOptions, Table
     from fedxai_security.audit.attacks.calibration import Calibration
     from fedxai_security.audit.attacks.reconstruction import Reconstruction
     from fedxai_security.audit.attacks.suite import Attacks
@@ -138,6 +138,34 @@ def _attack_lines(found: "Attacks", spec: "JobSpec") -> Iterator[str]:
     yield "\nAn audit can refute a claim, but never prove it."
 
 
+def _schema(
+    table: "Table | None",
+    file: Path | None,
+    target: str | None,
+    inputs: list[str] | None,
+    outcome: "Outcome | None",
+    exposure: str | None,
+) -> "Schema":
+    """From the `file`, or else drafted from the `table` without noise, or else the sample's."""
+    from fedxai_core.errors import require
+    from fedxai_core.schema import Schema
+    from fedxai_core.tables import draft_schema
+    from fedxai_core.tables.sample import sample_schema
+    from fedxai_services.config import convert, read_yaml
+
+    names = options.listed(inputs, table.columns if table else ())
+    if file is not None:
+        require(target is None, "the schema names the target, so leave out --target")
+        return convert(read_yaml(file), Schema, file).adjusted(names, outcome, exposure)
+    if table is None:
+        options.say("The data is a generated sample, and describes nobody.")
+        return sample_schema(target).adjusted(names, outcome, exposure)
+    draft = draft_schema([table], target, inputs=names, outcome=outcome, exposure=exposure)
+    for note in (*table.notes, *draft.notes):
+        options.say(f"  {note}")
+    return draft.schema.adjusted((), outcome, exposure)
+
+
 @reads_tables
 def attack(
     file: Annotated[
@@ -169,19 +197,14 @@ def attack(
 
     from fedxai_core.codec import to_json
     from fedxai_core.errors import require
-    from fedxai_core.schema import Schema
     from fedxai_core.tables import read_table
-    from fedxai_core.tables.sample import sample_schema, sample_table
+    from fedxai_core.tables.sample import sample_table
     from fedxai_security.audit.attacks.pipeline import Pipeline
     from fedxai_security.audit.attacks.suite import attack
 
     table = sample_table(4) if file is None else read_table(file, read)
-    if file is None and schema is None:
-        options.say("The data is a generated sample, and describes nobody.")
-        chosen = sample_schema(target)
-    else:
-        chosen = msgspec.convert(options.schema_document([table], schema, target, None), Schema)
-    document = {"schema": msgspec.to_builtins(options.adjusted(chosen, inputs, outcome, exposure))}
+    chosen = _schema(table if file else None, schema, target, inputs, outcome, exposure)
+    document = {"schema": msgspec.to_builtins(chosen)}
     spec = options.build_spec(document, method, epsilon, exact, 0.0, settings)
     table.require_for_owner([column.name for column in spec.schema.columns])
     rows, random = table.rows(spec.schema)[0], np.random.default_rng()

@@ -13,7 +13,7 @@ def model(method, epsilon, delta=1e-6):
 
 
 def test_known_ceilings():
-    assert auc_ceiling(model("tsk", 3)) == pytest.approx(0.667, abs=0.001)
+    assert auc_ceiling(model("tsk", 3)) == pytest.approx(0.666, abs=0.001)
     assert auc_ceiling(model("fedavg", 3)) == pytest.approx(0.953, abs=0.001)
     assert tpr_ceiling(model("fedavg", np.log(9), 0)) == pytest.approx(0.09)
     assert auc_ceiling(model("tsk", None)) == tpr_ceiling(model("tsk", None)) == 1

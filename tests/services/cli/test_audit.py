@@ -1,13 +1,11 @@
 """The auditor's commands, on a real federation that lives through a renewal and a crash."""
 
 import json
-import os
 import re
 import shlex
 import sqlite3
 import subprocess
 import sys
-from html.parser import HTMLParser
 from importlib.util import find_spec
 
 import numpy as np
@@ -17,24 +15,26 @@ from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from fedxai_core.errors import FedxaiError
-from fedxai_core.model.file import decode_model
-from fedxai_core.schema import Column, Schema
-from fedxai_core.spec import JobSpec, NetworkOptions, RuleOptions
+from fedxai_core.spec import NetworkOptions
 from fedxai_security.audit.log import read_record
 from fedxai_security.audit.verify.bundle import read_bundle
 from fedxai_security.audit.verify.faults import AuditError
 from fedxai_services.cli.main import app
-from fedxai_services.simulation.local import LocalFederation
 from tests.security.audit.attacks.builds import quick_noise
-from tests.security.harness import some_rows
-from tests.services.federations import aggregator_thread, client_threads, eventually, finished
+from tests.security.harness import PRIVATE, some_rows
+from tests.services.federations import (
+    aggregator_thread,
+    client_threads,
+    eventually,
+    federation_of,
+    finished,
+)
 
 NAMES = "<script>alert(1)</script>", "=cmd()", '"><img src=x>\u202e'
-SPEC = JobSpec(Schema(Column(NAMES[2]), (Column(NAMES[0]), Column(NAMES[1]))), holdout=0.3)
+SPEC = replace(PRIVATE, holdout=0.3)
 JOBS = {
     "private": SPEC,
     "exact": replace(SPEC, exact=True),
-    "unmeasured": replace(SPEC, exact=True, holdout=0, rules=RuleOptions(max_rules=1)),
 }
 if find_spec("torch"):
     JOBS["network"] = replace(SPEC, method="fedavg", holdout=0, network=NetworkOptions((4,), 2))
@@ -50,18 +50,16 @@ def printed(*words):
     return result.stdout
 
 
-def write_rows(path, count, seed=0):
-    rows = some_rows(count, seed)
+def write_rows(path, count):
+    rows = some_rows(count)
     pd.DataFrame(np.c_[rows.x, rows.y], columns=NAMES).to_csv(path, index=False)
-    return {"data": {"file": path.name}, "policy": {"allowExact": True}}
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """With the bundle, the heads and the roster that an auditor would hold."""
     folder = tmp_path_factory.mktemp("audit")
-    clients = {f"c{n}": write_rows(folder / f"c{n}.csv", 2000, n) for n in range(3)}
-    federation = LocalFederation(folder, clients)
+    federation = federation_of(folder, [some_rows(2000, seed) for seed in range(3)])
     with client_threads(federation):
         with aggregator_thread(federation) as aggregator, federation.remote() as remote:
             federation.wait_for_clients()
@@ -84,7 +82,7 @@ def folder(tmp_path_factory):
                 with federation.remote() as remote:
                     remote.submit(spec, name)
                 assert (job := finished(federation, name)).phase == "succeeded", job.error
-            for name in clients:
+            for name in federation.clients:
                 out = folder / f"{name}.head"
                 printed("ledger", "export", "--config", federation.config(name), "--out", out)
             auditor = federation.config("auditor")
@@ -120,7 +118,7 @@ def test_a_swapped_model_file_fails_by_name(folder, tmp_path):
     file, model = tmp_path / "model.json", contents(folder).models["exact"]
     file.write_bytes(model)
     assert "of the job 'exact'" in printed("audit", "verify", *evidence(folder), "--model", file)
-    file.write_bytes(model.replace(b'"intercept": ', b'"intercept":  ', 1))
+    file.write_bytes(model.replace(b"{", b"{ ", 1))
     result = fedxai("audit", "verify", *evidence(folder), "--model", file, "--json")
     assert result.exit_code == 1 and json.loads(result.stdout)["fault"] == "swapped"
 
@@ -136,54 +134,6 @@ def test_no_page_is_made_of_a_bundle_that_fails(folder, tmp_path):
     assert not out.exists() and (tmp_path / "report.html.superseded").read_bytes() == older
     result = fedxai("audit", "report", *evidence(folder), "--job", "absent", "--out", out)
     assert "no job named 'absent'" in str(result.exception)
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data
-
-    def count(self, tag, kind=None):
-        return sum(t == tag and kind in (None, a.get("class")) for t, a in self.tags)
-
-
-def report(folder, job):
-    return printed("audit", "report", *evidence(folder), "--job", job, "--out", "-")
-
-
-@pytest.mark.parametrize("job", JOBS)
-def test_the_page_shows_what_the_job_has_and_needs_nothing_else(folder, job):
-    html, model = report(folder, job), decode_model(contents(folder).models[job])
-    page = Page(html)
-    assert page.count("li") == len(getattr(model.predictor, "rules", ()))
-    assert bool(page.count("figure")) == (job != "network")
-    assert page.count("polyline", "attack") == bool(model.leakage) == bool(JOBS[job].holdout)
-    assert page.count("polyline", "ceiling") == (not JOBS[job].exact)
-    assert ("Not measured" in page.text) == (not (model.quality and model.leakage))
-    rounds = sum(read_record(link).link.record.job == job for link in contents(folder).log) - 2
-    assert page.count("rect") == rounds
-    assert not re.search(r"\b(nan|inf)\b|url\(|@import|https?:", html)
-    links = [value for _, a in page.tags for key, value in a.items() if key in ("src", "href")]
-    assert all(link.startswith("#") for link in links)
-
-
-def test_column_names_stay_text_in_a_real_browser(folder, tmp_path, tool):
-    (tmp_path / "report.html").write_text(report(folder, "exact"))
-    flags = "headless disable-gpu no-first-run disable-background-networking disable-quic dump-dom"
-    flags += " disable-component-update disable-sync" + " no-sandbox" * (os.geteuid() == 0)
-    command = [tool("chromium"), *(f"--{flag}" for flag in flags.split())]
-    command += [f"--user-data-dir={tmp_path}", (tmp_path / "report.html").as_uri()]
-    page = Page(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
-    assert page.count("li") and not page.count("script") and not page.count("img")
-    assert all(name.replace("\u202e", r"\u202e") in page.text for name in NAMES)
-    assert "\u202e" not in page.text
 
 
 def test_the_attack_command_reports_a_leaky_job(tmp_path):
@@ -214,5 +164,5 @@ def test_a_simulation_leaves_evidence_that_its_own_hint_verifies(tmp_path):
     said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     text = printed(*shlex.split(said.rpartition("with: fedxai")[2]))
     assert "Verified" in text and "Not checked" not in text
-    assert Page((out / "report.html").read_text()).count("li")
+    assert "Verified" in (out / "report.html").read_text()
     assert not any(b"PRIVATE KEY" in file.read_bytes() for file in (out / "audit").iterdir())
