@@ -137,7 +137,8 @@ def _refuse_old_keys(document: Any, path: Path) -> None:
     data, policy = section("data"), section("policy")
     old = [f"`policy.{key}`" for key in ("personColumn", "maxRowsPerPerson") if key in policy]
     if old := old + ["`data.read`"] * ("read" in data):
-        command = drafting_command(path.parent / str(data.get("file")), policy.get("personColumn"))
+        file = data.get("file") and path.parent / str(data["file"])
+        command = drafting_command(file, policy.get("personColumn"))
         read = data["read"] if isinstance(data.get("read"), dict) else {}
         for key, value in read.items():
             if key != "skipRagged":
@@ -199,4 +200,5 @@ def drafting_command(file: object, person_column: str | None = None) -> str:
     person = "--person-column COLUMN (or --each-row-is-a-person)"
     if person_column:
         person = f"--person-column {shlex.quote(str(person_column))}"
-    return f"fedxai data check {shlex.quote(str(file))} --catalogue-out catalogue.yaml {person}"
+    source = shlex.quote(str(file)) if file else "--config CLIENT.yaml"
+    return f"fedxai data check {source} --catalogue-out catalogue.yaml {person}"

@@ -10,18 +10,23 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import grpc
+import numpy as np
 from cryptography import x509
 
 from fedxai_core.codec import from_json
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import plural
+from fedxai_core.offer import Slots
 from fedxai_core.schema import Schema
+from fedxai_core.spec import JobSpec
+from fedxai_core.tables.offering import shortcomings
+from fedxai_security.privacy.selection import Selection
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_proto.v1.fedxai_pb2_grpc import FederationStub
 from fedxai_security.identity.roster import ROLES, load_certificate
-from fedxai_services.client.source import TableSource
-from fedxai_services.config import CallerConfig, ClientConfig, convert, load, read_yaml
+from fedxai_services.client.source import catalogue_of, load_rows, with_causes
+from fedxai_services.config import CallerConfig, ClientConfig, Data, convert, load, read_yaml
 from fedxai_services.network.transport import dial
 from fedxai_services.network.trust import Trust
 
@@ -68,10 +73,9 @@ def examine(path: Path, schema_file: Path | None = None) -> Findings:
             _rosters(found, trust, description)
     if isinstance(config, ClientConfig):
         with found.checking("data"):
-            source = TableSource(config.data)
-            found.add("data", "it can be read")
+            slots = _data(found, config.data)
             with found.checking("schema"):
-                _schema(found, source, schema_file, description)
+                _schema(found, slots, schema_file, description)
     return found
 
 
@@ -197,8 +201,23 @@ def _rosters(found: Findings, trust: Trust, description: pb.Description) -> None
     found.add("roster", connected + (f"; away: {', '.join(away)}" if away else ""), away)
 
 
+def _data(found: Findings, data: Data) -> Slots:
+    """These findings hold counts, and a database's own message. They stay with the owner."""
+    catalogue = catalogue_of(data)
+    with with_causes():
+        loaded = load_rows(data, catalogue)
+    faults, warnings = shortcomings(catalogue, loaded)
+    found += [Finding("data", "FAIL", fault) for fault in faults]
+    if data.sample is None:
+        found += [Finding("data", "warn", warning) for warning in warnings]
+    if not faults:
+        rows, columns = loaded.slots.filled.sum(), len(catalogue.columns)
+        found.add("data", f"{plural(rows, 'row')}, with {plural(columns, 'column')} on offer")
+    return loaded.slots
+
+
 def _schema(
-    found: Findings, source: TableSource, file: Path | None, description: pb.Description | None
+    found: Findings, slots: Slots, file: Path | None, description: pb.Description | None
 ) -> None:
     if file is not None:
         schema = load(file, Schema)
@@ -207,5 +226,16 @@ def _schema(
     else:
         found.add("schema", "not checked: no job's is known, so give --schema", True)
         return
-    source.check(schema)
-    found.add("schema", f"the data has the columns of {file or 'the newest job'}")
+    whose = file or "the newest job"
+    # The gate's own reading. Only additive takes every schema.
+    job = Selection(slots.offer, JobSpec(schema, method="additive"))
+    usable = schema.usable(job.target(slots.values), job.exposure and job.exposure(slots.values))
+    needs = " and ".join(repr(c.name) for c in (schema.target, schema.exposure) if c)
+    require(usable.any(), f"no row has a usable {needs}, so this site adds nothing to {whose}")
+    lacking = [
+        repr(column.name)
+        for column, read in zip(schema.inputs, job.inputs, strict=True)
+        if not (read(slots.values)[usable] < (len(column.levels) or np.inf)).any()
+    ]
+    require(not lacking, f"no row with a target has a value that {whose} knows in {', '.join(lacking)}")
+    found.add("schema", f"{plural(usable.sum(), 'row')} can serve {whose}")

@@ -7,7 +7,7 @@ that says more: leading zeros, a limit such as <5, or more digits than a float h
 import hashlib
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
@@ -187,3 +187,20 @@ class Cells:
         is_word = np.isnan(self.numbers) | (self.codes > 0)
         # Adding zero turns -0.0 into 0.0.
         return np.where(is_word, of_words, (self.numbers + 0.0).view(np.uint64))
+
+
+def joined(parts: Sequence[Cells]) -> Cells:
+    """One after the other."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.kind == "date" for part in parts}) > 1:
+        parts = [replace(Cells.of_values(part.texts()), dates=part.dates) for part in parts]
+    words = {"": 0}
+    codes = [
+        np.array([words.setdefault(word, len(words)) for word in part.words], "u4")[part.codes]
+        for part in parts
+    ]
+    numbers = np.concatenate([part.numbers for part in parts])
+    return replace(parts[0], numbers=numbers, codes=np.concatenate(codes), words=tuple(words))
+
+

@@ -8,7 +8,7 @@ import numpy as np
 from fedxai_core import limits
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.schema import Column, Outcome, Schema, fold
-from fedxai_core.tables.cells import Cells
+from fedxai_core.tables.cells import Cells, joined
 from fedxai_core.tables.drafter import (
     FIXED_MARKERS,
     Drafter,
@@ -18,7 +18,7 @@ from fedxai_core.tables.drafter import (
     pair_of,
     persons_of,
 )
-from fedxai_core.tables.profile import Profile, Unusable, joined, names_persons, repeats
+from fedxai_core.tables.profile import Profile, Unusable, names_persons, repeats
 from fedxai_core.tables.table import Table
 
 

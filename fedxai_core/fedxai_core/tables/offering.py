@@ -58,10 +58,15 @@ def draft_catalogue(table: Table, person: str | None, read: Dialect) -> tuple[Ca
     return catalogue, notes
 
 
-def catalogue_for_file(table: Table, person: str | None) -> tuple[Catalogue, list[str]]:
-    """`draft_catalogue` for what `read_table` gave, provided that a client reads the file alike."""
+def dialect_of(table: Table) -> Dialect:
+    """How `table` was read. Raises `msgspec.ValidationError` if a client cannot read it so."""
     found = {key: table.dialect[key] for key in table.dialect.keys() & Dialect.__struct_fields__}
     width = {"width": len(table.columns)} if found.get("header") == "0" else {}
+    return msgspec.convert(found | width, Dialect, strict=False)
+
+
+def catalogue_for_file(table: Table, person: str | None) -> tuple[Catalogue, list[str]]:
+    """`draft_catalogue` for what `read_table` gave, provided that a client reads the file alike."""
     file = shlex.quote(table.source)
     refusal = FedxaiError(
         f"a client reads Parquet, or text with one row on each line, and {table.source} needs more "
@@ -69,7 +74,7 @@ def catalogue_for_file(table: Table, person: str | None) -> tuple[Catalogue, lis
         "gave here to read it, and draft the catalogue of rows.csv"
     )
     try:
-        read = msgspec.convert(found | width, Dialect, strict=False)
+        read = dialect_of(table)
     except msgspec.ValidationError:
         raise refusal from None
     catalogue, notes = draft_catalogue(table, person, read)

@@ -73,20 +73,6 @@ def repeats(cells: Cells) -> bool:
     return distinct > 2 and len(labels) - distinct > max(2, distinct / 20)
 
 
-def joined(parts: Sequence[Cells]) -> Cells:
-    if len(parts) == 1:
-        return parts[0]
-    if len({part.kind == "date" for part in parts}) > 1:
-        parts = [replace(Cells.of_values(part.texts()), dates=part.dates) for part in parts]
-    words = {"": 0}
-    codes = [
-        np.array([words.setdefault(word, len(words)) for word in part.words], "u4")[part.codes]
-        for part in parts
-    ]
-    numbers = np.concatenate([part.numbers for part in parts])
-    return replace(parts[0], numbers=numbers, codes=np.concatenate(codes), words=tuple(words))
-
-
 class Profile:
     """`known` counts the cells that are not absent. Fewer than `few` of them are strays."""
 
