@@ -4,7 +4,7 @@ import socket
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -20,13 +20,14 @@ from fedxai_core.offer import Slots
 from fedxai_core.schema import Schema
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables.offering import shortcomings
-from fedxai_security.privacy.selection import Selection
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_proto.v1.fedxai_pb2_grpc import FederationStub
 from fedxai_security.identity.roster import ROLES, load_certificate
+from fedxai_security.privacy.selection import Selection
 from fedxai_services.client.source import catalogue_of, load_rows, with_causes
 from fedxai_services.config import CallerConfig, ClientConfig, Data, convert, load, read_yaml
+from fedxai_services.network import proxy
 from fedxai_services.network.transport import dial
 from fedxai_services.network.trust import Trust
 
@@ -101,19 +102,17 @@ def _approach(found: Findings, config: CallerConfig, trust: Trust) -> pb.Descrip
             refusal = error
     denied = refusal is not None and refusal.code() == grpc.StatusCode.PERMISSION_DENIED
     answered = description is not None or denied
-    # Through `https_proxy`, gRPC gets an answer where no direct connection does.
-    with suppress(FedxaiError) if answered else found.checking("reachability"):
+    with found.checking("reachability"):
         shown = _shown_certificate(config)
-    if shown is None and not answered:
+    if shown is None:
         return None
     found.add("reachability", f"{config.aggregator} answers")
-    if shown is not None:
-        before = len(found)
-        with found.checking("aggregator"):
-            _server_certificate(shown, config, trust, answered)
-        if len(found) > before:
-            return None
-        found.add("aggregator", "its certificate is from its CA on this roster, for this host")
+    before = len(found)
+    with found.checking("aggregator"):
+        _server_certificate(shown, config, trust, answered)
+    if len(found) > before:
+        return None
+    found.add("aggregator", "its certificate is from its CA on this roster, for this host")
     with found.checking("admission"):
         if refusal is not None:
             raise FedxaiError(
@@ -128,13 +127,13 @@ def _approach(found: Findings, config: CallerConfig, trust: Trust) -> pb.Descrip
 
 def _shown_certificate(config: CallerConfig) -> x509.Certificate:
     """Unverified, and nothing is sent: `_server_certificate` judges it."""
-    host, _, port = config.aggregator.rpartition(":")
+    host = config.aggregator.rpartition(":")[0]
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])
     try:
         with (
-            socket.create_connection((host.strip("[]"), int(port)), _WAIT_SECONDS) as plain,
+            proxy.connect(config, _WAIT_SECONDS) as plain,
             context.wrap_socket(plain, server_hostname=_expected_name(config)) as secured,
         ):
             return load_certificate(secured.getpeercert(binary_form=True) or b"")
@@ -237,5 +236,6 @@ def _schema(
         for column, read in zip(schema.inputs, job.inputs, strict=True)
         if not (read(slots.values)[usable] < (len(column.levels) or np.inf)).any()
     ]
-    require(not lacking, f"no row with a target has a value that {whose} knows in {', '.join(lacking)}")
+    names = ", ".join(lacking)
+    require(not lacking, f"no row with a target has a value that {whose} knows in {names}")
     found.add("schema", f"{plural(usable.sum(), 'row')} can serve {whose}")

@@ -202,5 +202,3 @@ def joined(parts: Sequence[Cells]) -> Cells:
     ]
     numbers = np.concatenate([part.numbers for part in parts])
     return replace(parts[0], numbers=numbers, codes=np.concatenate(codes), words=tuple(words))
-
-

@@ -39,14 +39,16 @@ def find_person_column(tables: Sequence[Table]) -> str | None:
     return None
 
 
-def column_for(name: str, cells: Cells) -> Column:
-    """How an estimator reads a column that its caller has chosen: its name plays no part."""
+def column_for(name: str, cells: Cells, *, category: bool = False) -> Column:
+    """How to read a column that the caller has chosen, perhaps as a `category`. Its name plays no
+    part."""
     profile = Profile("", cells)
-    if profile.known and profile.is_date:
+    if not category and profile.known and profile.is_date:
         return Column(name, missing=profile.markers, date=True)
     column = Column(name, missing=profile.markers)
     words = cells.unparsed(column).any() and not profile.is_numeric
-    if not (words or cells.kind == "category" or profile.is_padded or _are_codes(profile)):
+    category |= cells.kind == "category"
+    if not (words or category or profile.is_padded or _are_codes(profile)):
         return column
     levels = held_by(profile.levels, np.arange(len(cells)), 1)[: limits.LEVELS]
     return Column(name, in_order(levels), missing=profile.markers)

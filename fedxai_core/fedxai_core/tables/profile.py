@@ -4,7 +4,6 @@ Every judgement rests on the name or on a share of the cells, so that no stray c
 """
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 

@@ -1,6 +1,7 @@
 """A generated sample: stays at unlike hospitals. No row describes a real person."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,9 @@ _COLUMNS = (
     Column("stay (days)"),
 )
 _READMITTED = Column("readmitted", ("no", "yes"))
+_ADMITTED = Column("admitted", date=True)
+_ALL = (_ADMITTED, *_COLUMNS[:-1], _READMITTED, _COLUMNS[-1])
+_FIRST_DAY = 18_993  # 2022-01-01
 
 
 def sample_schema(target: str | None = None) -> Schema:
@@ -73,26 +77,25 @@ def sample_table(site: int, sites: int = 5) -> Table:
     def words(column: Column, index: NDArray[np.bool_]) -> Cells:
         return Cells(np.full(rows, np.nan), (1 + index).astype(np.uint8), ("", *column.levels))
 
+    days = _FIRST_DAY + random.integers(0, 4 * 365, rows).astype(float)
     cells = [
+        replace(Cells.of_numbers(days), kind="date"),
         *map(Cells.of_numbers, (age.round(), crp.round(), egfr.round(), bmi.round(1))),
         words(_COLUMNS[4], ~emergency),
         words(_READMITTED, readmitted),
         Cells.of_numbers(stay.round(1)),
     ]
-    names = [column.name for column in (*_COLUMNS[:-1], _READMITTED, _COLUMNS[-1])]
+    names = [column.name for column in _ALL]
     return Table(dict(zip(names, cells, strict=True)), f"hospital {site + 1} of {DESCRIPTION}")
 
 
 def sample_catalogue(site: int, sites: int = 5, *, of_csv: bool = False) -> Catalogue:
     """For `sample_table`, or else, with room to grow, for `sample_csv`."""
-    columns = _COLUMNS if of_csv else (*_COLUMNS, _READMITTED)
     slots = round_figure(len(sample_table(site, sites)) * (1.5 if of_csv else 1))
-    offered = tuple(map(CatalogueColumn.of, columns))
+    offered = tuple(map(CatalogueColumn.of, _ALL))
     return Catalogue(version=1, each_row_is_a_person=True, slots=slots, columns=offered)
 
 
 def sample_csv(site: int, sites: int = 5) -> str:
-    """The stay and its inputs. A draft would take a second outcome for an input."""
-    table, text = sample_table(site, sites), io.StringIO()
-    write_text(Table({column.name: table[column.name] for column in _COLUMNS}), text)
+    write_text(sample_table(site, sites), text := io.StringIO())
     return text.getvalue()

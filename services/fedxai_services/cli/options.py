@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+Command = Callable[..., None]
+
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 Inference = Annotated[
     Literal["strongest", "average"] | None,
@@ -44,17 +46,24 @@ def _read_options(
     return ReadOptions(separator, decimal, encoding, header, footer, sheet, skip_ragged, dates)
 
 
-def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces the command's keyword parameter `read`, a `ReadOptions`, by one option a field."""
-    added = inspect.signature(_read_options).parameters
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "read"]
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *added.values())]
+def expands(name: str, collect: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Replaces a command's keyword parameter `name` by the options that `collect` makes it from."""
+    added = inspect.signature(collect).parameters
 
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        read = _read_options(**{name: given.pop(name) for name in added})
-        command(**given, read=read)
+    def decorate(command: Command) -> Command:
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != name]
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *added.values())]
 
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {p.name: p.annotation for p in parameters}
-    return run
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            value = collect(**{option: given.pop(option) for option in added})
+            command(**given, **{name: value})
+
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {p.name: p.annotation for p in parameters}
+        return run
+
+    return decorate
+
+
+reads_tables = expands("read", _read_options)

@@ -7,10 +7,33 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from fedxai_services.cli.options import expands
+
 if TYPE_CHECKING:
     from fedxai_core.spec import JobSpec
     from fedxai_core.tables import Table
+    from fedxai_services.job_options import JobOptions
 
+Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="What to predict.")]
+Filter = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CONDITION",
+        help="Use only some rows, such as 'age >= 18 and ward is east, north'. It needs noise.",
+    ),
+]
+Clients = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A,B,...", help="The clients that take part. [default: all]"),
+]
+MinClients = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Go ahead with any N or more clients that accept the job."),
+]
+RowsPerPerson = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Use fewer of a person's rows than the catalogues allow."),
+]
 Method = Annotated[
     Literal["tsk", "additive", "merge", "fedavg"] | None,
     typer.Option(
@@ -56,6 +79,64 @@ Settings = Annotated[
         help="Any other setting of the job, such as rules.maxRules=10.",
     ),
 ]
+
+
+def _job_options(
+    target: Target = None,
+    inputs: Inputs = None,
+    outcome: OutcomeKind = None,
+    exposure: Exposure = None,
+    filter: Filter = None,
+    method: Method = None,
+    rising: Rising = None,
+    falling: Falling = None,
+    epsilon: Epsilon = None,
+    exact: Exact = False,
+    holdout: Holdout = None,
+    schema: SchemaFile = None,
+    min_clients: MinClients = None,
+    rows_per_person: RowsPerPerson = None,
+    settings: Settings = None,
+) -> Any:
+    given = locals() | {"settings": _settings(settings)}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+# Replaces a command's keyword parameter `job`, its `JobOptions`, by one option a key.
+describes_job = expands("job", _job_options)
+
+
+def _settings(settings: list[str] | None) -> dict[str, Any]:
+    import yaml
+
+    from fedxai_core.errors import FedxaiError, require
+    from fedxai_services.job_options import overlaid
+
+    document: dict[str, Any] = {}
+    for setting in settings or ():
+        path, equals, text = setting.partition("=")
+        require(equals, f"--set needs KEY=VALUE, not {setting!r}")
+        try:
+            value = yaml.safe_load(text)
+        except yaml.YAMLError:
+            raise FedxaiError(f"cannot apply --set {setting!r}") from None
+        for key in reversed(path.split(".")):
+            value = {key: value}
+        document = overlaid(document, value)
+    return document
+
+
+def with_file(job: "JobOptions", file: Path | None) -> "JobOptions":
+    """The options, over the settings in a job's `file`."""
+    from fedxai_core.errors import require
+    from fedxai_services.config import read_yaml
+    from fedxai_services.job_options import overlaid
+
+    document = read_yaml(file) if file else {}
+    require(isinstance(document, dict), "a job's file must hold keys and values")
+    if job.get("schema") or job.get("target"):
+        document.pop("schema", None)
+    return job | {"settings": overlaid(document, job.get("settings") or {})}
 
 
 def say(text: str) -> None:
@@ -116,25 +197,7 @@ def job_document(
     settings: list[str] | None,
 ) -> dict[str, Any]:
     """The options override what `document` says."""
-    import yaml
+    from fedxai_services.job_options import document_of, overlaid
 
-    from fedxai_core.errors import FedxaiError, require
-
-    require(not exact or epsilon is None, "give --epsilon or --exact, not both")
-    require(isinstance(document, dict), "a job's file must hold keys and values")
-    given = {"method": method, "epsilon": epsilon, "holdout": holdout}
-    if exact or epsilon is not None:
-        given["exact"] = exact
-    document = document | {key: value for key, value in given.items() if value is not None}
-    for setting in settings or ():
-        path, equals, text = setting.partition("=")
-        require(equals, f"--set needs KEY=VALUE, not {setting!r}")
-        *parents, key = path.split(".")
-        place = document
-        try:
-            for parent in parents:
-                place = place.setdefault(parent, {})
-            place[key] = yaml.safe_load(text)
-        except (yaml.YAMLError, AttributeError, TypeError):
-            raise FedxaiError(f"cannot apply --set {setting!r}") from None
-    return dict(document)
+    given: JobOptions = {"method": method, "epsilon": epsilon, "exact": exact, "holdout": holdout}
+    return document_of(given | {"settings": overlaid(document, _settings(settings))})

@@ -3,7 +3,7 @@
 All that is said here is for the user's terminal, and none of it reaches the results.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,26 @@ import msgspec
 
 from fedxai_core.errors import require
 from fedxai_core.formats import plural
-from fedxai_core.schema import Outcome, Schema, fold
+from fedxai_core.offer import OfferedColumn
+from fedxai_core.schema import Column, Schema, fold
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables import ReadOptions, Table, draft_schema, read_table, review
-from fedxai_core.tables.draft import find_person_column
-from fedxai_core.tables.sample import sample_schema
+from fedxai_core.tables.catalogue import CatalogueColumn
+from fedxai_core.tables.cells import joined
+from fedxai_core.tables.draft import column_for, find_person_column
+from fedxai_core.tables.sample import sample_catalogue, sample_schema
 from fedxai_services.config import convert
+from fedxai_services.job_options import (
+    JobOptions,
+    Say,
+    document_of,
+    finished_spec,
+    listed,
+    stated_schema,
+)
 from fedxai_services.simulation import sites
 from fedxai_services.simulation.local import Settings
 from fedxai_services.simulation.threshold import NoisyThreshold
-
-Say = Callable[[str], None]
 
 _AS_FOUND = ReadOptions()
 
@@ -29,71 +38,79 @@ _AS_FOUND = ReadOptions()
 def prepare(
     sources: Sequence[Path | Table],
     folder: Path,
-    job: Mapping[str, Any],
+    options: JobOptions,
     *,
     names: Sequence[str] | None = None,
     clients: int | None = None,
-    target: str | None = None,
-    inputs: Sequence[str] = (),
-    outcome: Outcome | None = None,
-    exposure: str | None = None,
-    rising: Sequence[str] = (),
-    falling: Sequence[str] = (),
     person_column: str | None = None,
     each_row_is_a_person: bool = False,
-    rows_per_person: int | None = None,
     read: ReadOptions = _AS_FOUND,
     say: Say = lambda _: None,
+    **old: Any,
 ) -> tuple[JobSpec, dict[str, Settings]]:
     """The job, and the clients of a `LocalFederation` in `folder`, where it writes their rows.
 
     No `sources` mean the sample, one is dealt among `clients`, and several are a client each, with
-    these `names`. `job` is a `JobSpec` as a document. Unless its schema lists inputs, one is
-    drafted. The other arguments are the options of `fedxai simulate`.
+    these `names`. Unless the `options` state a schema, one is drafted. The other arguments are the
+    options of `fedxai simulate`.
     """
-    count = sites.count_clients(len(sources), clients)
+    if old:
+        options = {"settings": options, **old}  # type: ignore[typeddict-item]
+    count, document = sites.count_clients(len(sources), clients), document_of(options)
     require(sources or not person_column, "--person-column needs a file")
     tables = [s if isinstance(s, Table) else read_table(s, read) for s in sources]
     person = _choose_person(tables, person_column, each_row_is_a_person, say)
-    require(person or rows_per_person is None, "--rows-per-person needs --person-column")
-    job = {"rowsPerPerson": rows_per_person, **job}
-    if count == 2 and job.get("colluders") is None:
-        job["colluders"] = 0
+    require(person or not document.get("rowsPerPerson"), "--rows-per-person needs --person-column")
+    if count == 2 and document.get("colluders") is None:
+        document["colluders"] = 0
         say("Each of two clients can work out the other's part of a sum, so c is 0.")
-    given = job.get("schema", {})
-
-    def spec_for(schema: Schema) -> JobSpec:
-        return convert(job | {"schema": msgspec.to_builtins(schema)}, JobSpec, Path("the job"))
-
-    if not isinstance(given, dict) or "inputs" in given:
-        require(target is None, "the schema names the target, so leave out --target")
-        schema = convert(given, Schema, Path("the schema"))
-    else:
-        if tables:
-            # The draft needs the job's budget, which no schema changes.
-            schema, job["schemaShare"] = _draft(
-                tables, spec_for(sample_schema()), target, inputs, outcome, exposure, person, say
-            )
-            inputs = ()
-        else:
-            say("The data is a generated sample, and describes nobody.")
-            schema = sample_schema(target)
-        schema = convert(_overlaid(msgspec.to_builtins(schema), given), Schema, Path("the schema"))
-    spec = spec_for(schema.adjusted(inputs, outcome, exposure, rising, falling))
-    _check(tables, spec.schema, person, say)
-    names = names or [source.stem if isinstance(source, Path) else "" for source in sources]
-    if tables:
-        data = sites.table_data(tables, names, count, spec, person, folder)
-    else:
+    schema = stated_schema(options)
+    if not tables:
+        say("The data is a generated sample, and describes nobody.")
+        offer = sample_catalogue(0).offer
+        spec = finished_spec(
+            document,
+            options,
+            schema or sample_schema(options.get("target")),
+            [column.name for column in offer.columns],
+            lambda name: offer.columns[offer.place(name)],
+        )
         data = sites.sample_data(count)
+    else:
+        if schema is None:
+            schema, document["schemaShare"] = _draft(tables, document, options, person, say)
+        known = tables[0].columns
+        spec = finished_spec(
+            document, options, schema, known, lambda name: _described(tables, schema, name)
+        )
+        _check(tables, spec, person, say)
+        names = names or [source.stem if isinstance(source, Path) else "" for source in sources]
+        data = sites.table_data(tables, names, count, spec, _offered(tables, spec), person, folder)
     policy = sites.policy_for(spec)
     return spec, {name: {"data": part, "policy": policy} for name, part in data.items()}
 
 
-def _overlaid(document: Any, changes: Any) -> Any:
-    if not (isinstance(document, dict) and isinstance(changes, dict)):
-        return changes
-    return document | {key: _overlaid(document.get(key), new) for key, new in changes.items()}
+def _described(tables: Sequence[Table], schema: Schema, name: str) -> OfferedColumn:
+    """A column for a filter. Its levels are all that the rows hold, and they stay here."""
+    for table in tables:
+        table.require_for_owner([name])
+    stated = next((c for c in schema.columns if fold(c.name) == fold(name)), None)
+    if stated is None or stated.levels:
+        cells = joined([table[name] for table in tables])
+        stated = column_for(name, cells, category=stated is not None)
+    return CatalogueColumn.of(stated).offered
+
+
+def _offered(tables: Sequence[Table], spec: JobSpec) -> list[Column]:
+    """The job's columns, and those of its filter with the levels that the filter names."""
+    columns = {fold(column.name): column for column in spec.schema.columns}
+    for comparison in spec.filter:
+        if (column := columns.get(fold(comparison.column))) is None:
+            is_date = _described(tables, spec.schema, comparison.column).kind == "date"
+            column = Column(comparison.column, date=is_date)
+        levels = {fold(level): level for level in (*column.levels, *comparison.levels)}
+        columns[fold(column.name)] = msgspec.structs.replace(column, levels=tuple(levels.values()))
+    return list(columns.values())
 
 
 def _choose_person(
@@ -118,22 +135,22 @@ def _choose_person(
 
 def _draft(
     tables: Sequence[Table],
-    budget: JobSpec,
-    target: str | None,
-    inputs: Sequence[str],
-    outcome: Outcome | None,
-    exposure: str | None,
+    document: Mapping[str, Any],
+    options: JobOptions,
     person: str | None,
     say: Say,
 ) -> tuple[Schema, float]:
-    """The schema, and the share of the epsilon and delta of `budget` that it has cost."""
+    """The schema, and the share of the epsilon and delta of the job that it has cost."""
+    # The draft needs the job's budget, which no schema changes.
+    stand_in = msgspec.to_builtins(sample_schema())
+    budget = convert({**document, "schema": stand_in}, JobSpec, Path("the job"))
     threshold = None if budget.exact else NoisyThreshold(budget)
     drafted = draft_schema(
         tables,
-        target,
-        inputs=inputs,
-        outcome=outcome,
-        exposure=exposure,
+        options.get("target"),
+        inputs=listed(options.get("inputs"), tables[0].columns),
+        outcome=options.get("outcome"),
+        exposure=options.get("exposure"),
         person=person,
         threshold=threshold,
     )
@@ -161,9 +178,10 @@ def _draft(
     return schema, threshold.share if threshold else 0.0
 
 
-def _check(tables: Sequence[Table], schema: Schema, person: str | None, say: Say) -> None:
+def _check(tables: Sequence[Table], spec: JobSpec, person: str | None, say: Say) -> None:
     """Refuses a file that would add nothing to the job, and passes on what needs a look."""
-    names = [column.name for column in schema.columns]
+    schema = spec.schema
+    names = [*(column.name for column in schema.columns), *(c.column for c in spec.filter)]
     require(fold(person or "") not in map(fold, names), f"the person column {person!r} is in use")
     for table in tables:
         table.require_for_owner(names)

@@ -87,15 +87,16 @@ def table_data(
     names: Sequence[str],
     count: int,
     spec: JobSpec,
+    columns: Sequence[Column],
     person: str | None,
     folder: Path,
 ) -> dict[str, Settings]:
-    """Writes each client's rows into `folder`, with a catalogue that offers the job's columns.
+    """Writes each client's rows into `folder`, with a catalogue that offers these `columns`.
     Several tables give their `names` to their clients, if those will do."""
     names = [re.sub("[^a-z0-9]+", "-", name.lower())[:60].strip("-") for name in names]
     if len(set(names) - {"", "aggregator", "operator", "auditor", "roster", "ca"}) < count:
         names = _numbered("client", count)
-    used = [column.name for column in spec.schema.columns] + ([person] if person else [])
+    used = [column.name for column in columns] + ([person] if person else [])
     tables = [Table({name: t[name] for name in used}, t.source, t.dialect) for t in tables]
     parts = tables if len(tables) > 1 else _dealt(tables[0], count, person)
     return {
@@ -103,7 +104,7 @@ def table_data(
             folder,
             name,
             part,
-            spec.schema.columns,
+            columns,
             person_column=person,
             rows_per_person=spec.rows_per_person or ROWS_PER_PERSON,
             slots=min(round_figure(len(part)), limits.ROWS),
