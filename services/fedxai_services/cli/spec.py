@@ -1,7 +1,7 @@
 """The options that describe a job, shared by `simulate`, `job submit` and `audit attack`."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,7 +11,6 @@ from fedxai_services.cli.options import expands
 
 if TYPE_CHECKING:
     from fedxai_core.spec import JobSpec
-    from fedxai_core.tables import Table
     from fedxai_services.job_options import JobOptions
 
 Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="What to predict.")]
@@ -152,25 +151,6 @@ def listed(options: list[str] | None, known: Iterable[str] = ()) -> list[str]:
     whole = set(map(fold, known))
     parts = ([text] if fold(text) in whole else text.split(",") for text in options or ())
     return [name.strip() for names in parts for name in names if name.strip()]
-
-
-def schema_document(
-    tables: "Sequence[Table]", file: Path | None, target: str | None, person: str | None
-) -> Any:
-    """The schema file, or else a draft from the tables without noise, for work that stays here."""
-    import msgspec
-
-    from fedxai_core.errors import require
-    from fedxai_core.tables import draft_schema
-    from fedxai_services.config import read_yaml
-
-    if file is not None:
-        require(target is None, "the schema names the target, so leave out --target")
-        return read_yaml(file)
-    draft = draft_schema(tables, target, person=person)
-    for note in (*(note for table in tables for note in table.notes), *draft.notes):
-        say(f"  {note}")
-    return msgspec.to_builtins(draft.schema)
 
 
 def build_spec(
