@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,12 +15,51 @@ from fedxai_core.codec import Bools, Floats, Ints, Value
 from fedxai_core.errors import require
 
 Outcome = Literal["number", "binary", "classes", "amount"]
+Operation = Literal[
+    "log", "ratio", "difference", "days", "year", "month", "weekday", "group", "constant"
+]
+
+DATE_LEVELS = {
+    "month": tuple("Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()),  # noqa: SIM905
+    "weekday": tuple("Mon Tue Wed Thu Fri Sat Sun".split()),  # noqa: SIM905
+}
+_OPERANDS = {
+    "log": ("number",),
+    "ratio": ("number", "number"),
+    "difference": ("number", "number"),
+    "days": ("date", "date"),
+    "year": ("date",),
+    "month": ("date",),
+    "weekday": ("date",),
+    "group": ("category",),
+    "constant": (),
+}
+_MOST_OPERATIONS = 64
 
 
 def fold(name: str) -> str:
     """The form in which column names and levels are compared: any case, any run of spaces, and
     however accents are encoded."""
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
+
+
+class Derivation(Value, frozen=True, omit_defaults=True):
+    """How a column follows from others of the same row: see `fedxai_core.derived`. `groups` has,
+    for each level of the operand, the index of its new level."""
+
+    operation: Operation
+    of: tuple["Column", ...] = ()
+    groups: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        needs = _OPERANDS[self.operation]
+        has = ", ".join(f"the {column.kind} {column.name!r}" for column in self.of)
+        require(
+            tuple(column.kind for column in self.of) == needs,
+            f"{self.operation} takes {' and '.join(f'a {kind}' for kind in needs)}, not {has}",
+        )
+        grouped = len(self.of[0].levels) if self.operation == "group" else 0
+        require(len(self.groups) == grouped, "each level needs one group")
 
 
 class Column(Value, frozen=True, omit_defaults=True):
@@ -36,6 +75,7 @@ class Column(Value, frozen=True, omit_defaults=True):
     missing: tuple[str, ...] = ()
     date: bool = False
     trend: Literal["rising", "falling"] | None = None
+    derived: Derivation | None = None
 
     def __post_init__(self) -> None:
         require(fold(self.name), "a column has no name")
@@ -49,11 +89,37 @@ class Column(Value, frozen=True, omit_defaults=True):
                 low < high and math.isfinite(high - low),
                 f"the bounds of column {self.name!r} must be finite, the lower one first",
             )
+        if derived := self.derived:
+            limits.check(self.operations, _MOST_OPERATIONS, "operations in a derived column")
+            fits = self.levels == DATE_LEVELS.get(derived.operation, ())
+            if derived.groups:
+                fits = set(derived.groups) == set(range(len(self.levels)))
+            plain = not (self.date or self.missing)
+            require(fits and plain, f"column {self.name!r} does not fit its derivation")
+
+    @property
+    def kind(self) -> Literal["number", "category", "date"]:
+        return "category" if self.levels else "date" if self.date else "number"
+
+    @property
+    def sources(self) -> tuple["Column", ...]:
+        """The columns of a table that it is read from: itself, unless it is derived."""
+        return sources_of(self.derived.of) if self.derived else (self,)
+
+    @property
+    def operations(self) -> int:
+        return 1 + sum(column.operations for column in self.derived.of) if self.derived else 0
 
     @property
     def width(self) -> int:
         """How many features it becomes: one for a number, one per level for a category."""
         return len(self.levels) or 1
+
+
+def sources_of(columns: Iterable[Column]) -> tuple[Column, ...]:
+    """The columns that a table needs for these, each once."""
+    found = {fold(source.name): source for column in columns for source in column.sources}
+    return tuple(found.values())
 
 
 class Schema(Value, frozen=True, omit_defaults=True):
@@ -74,6 +140,12 @@ class Schema(Value, frozen=True, omit_defaults=True):
         names = [fold(column.name) for column in self.columns]
         for name in names:
             require(names.count(name) == 1, f"the schema names column {name!r} twice")
+        limits.check(self.operations, _MOST_OPERATIONS, "operations in derived columns")
+
+    @property
+    def operations(self) -> int:
+        """How many steps its derived columns take in all."""
+        return sum(column.operations for column in self.columns)
 
     def _check_outcome(self) -> None:
         levels, name = len(self.target.levels), self.target.name

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedxai_core.errors import require
-from fedxai_core.schema import Schema, fold
+from fedxai_core.schema import Schema, fold, sources_of
 from fedxai_core.tables.cells import Cells
 from fedxai_core.tables.layout import with_date_order
 from fedxai_core.tables.numbers import is_number
@@ -35,19 +35,20 @@ def as_table(data: Any, schema: Schema) -> Table:
         return data
     if isinstance(data, Sequence) and data and isinstance(data[0], Mapping):
         return _of_records(data, schema)
+    inputs = sources_of(schema.inputs)
     if hasattr(data, "columns") or isinstance(data, Mapping):
         given = {fold(str(name)) for name in _names(data)}
-        if not given >= {fold(column.name) for column in schema.inputs}:
+        if not given >= {fold(column.name) for column in inputs}:
             return table_of(data)
-        wanted = {fold(c.name) for c in (*schema.inputs, schema.exposure) if c}
+        wanted = {fold(c.name) for c in sources_of(filter(None, (*inputs, schema.exposure)))}
         return table_of(data, (name for name in _names(data) if fold(str(name)) in wanted))
     array = data if isinstance(data, np.ndarray) else np.array(data, object)
     require(
-        array.shape[1:] == (len(schema.inputs),),
-        f"an array needs the shape (rows, {len(schema.inputs)}), and this one has {array.shape}",
+        array.shape[1:] == (len(inputs),),
+        f"an array needs the shape (rows, {len(inputs)}), and this one has {array.shape}",
     )
     columns = {}
-    for column, values in zip(schema.inputs, array.T, strict=True):
+    for column, values in zip(inputs, array.T, strict=True):
         require(
             array.dtype.kind in "OU" or all(map(is_number, column.levels)),
             f"input {column.name!r} is text, which an array of numbers cannot hold",
@@ -87,9 +88,10 @@ def cells_of_column(values: Any) -> Cells:
 
 def _of_records(records: Sequence[Mapping[str, object]], schema: Schema) -> Table:
     """Every record names every input, so that a misspelt name is not taken for a missing value."""
-    columns = list(schema.inputs)
-    if schema.exposure and fold(schema.exposure.name) in map(fold, map(str, records[0])):
-        columns.append(schema.exposure)
+    columns = sources_of(schema.inputs)
+    exposure, given = schema.exposure, set(map(fold, map(str, records[0])))
+    if exposure and all(fold(source.name) in given for source in exposure.sources):
+        columns = sources_of((*columns, exposure))
     layouts: dict[tuple[str, ...], list[str]] = {}
     rows = []
     for number, record in enumerate(records, 1):

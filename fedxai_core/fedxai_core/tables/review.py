@@ -7,7 +7,7 @@ import numpy as np
 from fedxai_core.codec import Floats, Value
 from fedxai_core.errors import require
 from fedxai_core.formats import figure, plural
-from fedxai_core.schema import Column, Rows, Schema
+from fedxai_core.schema import Column, Rows, Schema, sources_of
 from fedxai_core.tables.profile import repeats
 from fedxai_core.tables.table import Table
 
@@ -67,8 +67,9 @@ def inputs_to_predict(table: Table, schema: Schema) -> tuple[Floats, list[Readin
     Outside a job a cell may be refused. Where most of a column of numbers is text, filling in
     the mean would hide a mistake behind plausible predictions.
     """
-    table.require_for_owner([column.name for column in schema.inputs])
-    doubtful = (c for c in schema.inputs if table[c.name].unparsed(c).any() or c.levels)
+    sources = sources_of(schema.inputs)
+    table.require_for_owner([column.name for column in sources])
+    doubtful = (c for c in sources if table[c.name].unparsed(c).any() or c.levels)
     found = [seen for column in doubtful if (seen := reading(table, column)).strange]
     for seen in found:
         require(seen.column.levels or seen.strange <= len(table) - seen.missing, seen.complaint)

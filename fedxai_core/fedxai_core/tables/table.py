@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedxai_core.codec import Bools, Floats
+from fedxai_core.derived import values_of
 from fedxai_core.errors import FedxaiError, require
-from fedxai_core.schema import Column, Rows, Schema, fold
+from fedxai_core.schema import Column, Rows, Schema, fold, sources_of
 from fedxai_core.tables.cells import Cells, Indices
 
 
@@ -61,30 +62,35 @@ class Table:
             raise FedxaiError(f"{error}: {self.source} has {has}{more}") from None
 
     def check(self, schema: Schema) -> None:
-        self.require(column.name for column in schema.columns)
+        self.require(column.name for column in sources_of(schema.columns))
+
+    def read(self, column: Column) -> Floats:
+        """Every row's value, as in `Rows.x`. The column may be derived."""
+        return values_of(column, lambda source: self[source.name].read(source), len(self))
 
     def rows(self, schema: Schema) -> tuple[Rows, Bools]:
         """The rows that `Schema.usable` passes, and which of the table's those are."""
         self.check(schema)
-        y, exposure = self[schema.target.name].read(schema.target), self.exposure(schema)
+        y, exposure = self.read(schema.target), self.exposure(schema)
         kept = schema.usable(y, exposure)
         exposure = None if exposure is None else exposure[kept]
         return Rows(self._matrix(schema.inputs, kept), y[kept], exposure=exposure), kept
 
     def inputs(self, schema: Schema) -> Floats:
         """Every row, laid out like `Rows.x`. The target need not be there."""
-        self.require(column.name for column in schema.inputs)
+        self.require(column.name for column in sources_of(schema.inputs))
         return self._matrix(schema.inputs, np.ones(len(self), bool))
 
     def exposure(self, schema: Schema) -> Floats | None:
         """Every row's, or None unless both the schema and the table have one."""
         column = schema.exposure
-        return self[column.name].read(column) if column and column.name in self else None
+        has = column and all(source.name in self for source in column.sources)
+        return self.read(column) if column and has else None
 
     def _matrix(self, columns: Sequence[Column], kept: Bools) -> Floats:
         x = np.empty((int(kept.sum()), len(columns)))
         for place, column in enumerate(columns):
-            x[:, place] = self[column.name].read(column)[kept]
+            x[:, place] = self.read(column)[kept]
         return x
 
     def labels(self, column: str) -> NDArray[np.uint64]:
