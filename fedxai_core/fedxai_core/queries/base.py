@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from fedxai_core.codec import Floats, Ints, Value
+from fedxai_core.parallel import added_up
 from fedxai_core.schema import Rows
 
 # Fits the cache, and is a multiple of the tile heights that BLAS kernels use.
@@ -86,11 +87,15 @@ class RowQuery(Query, frozen=True):
         raise NotImplementedError
 
     def total(self, rows: Rows) -> list[Floats]:
-        totals = [np.zeros(block.shape) for block in self.blocks()]
-        for chunk in rows.chunks(CHUNK_ROWS):
-            for total, factors in zip(totals, self.factors(chunk), strict=True):
-                add_products(total, factors, len(chunk))
-        return totals
+        def work(span: slice) -> list[Floats]:
+            totals = [np.zeros(block.shape) for block in self.blocks()]
+            with np.errstate(all="ignore"):
+                for chunk in rows[span].chunks(CHUNK_ROWS):
+                    for total, factors in zip(totals, self.factors(chunk), strict=True):
+                        add_products(total, factors, len(chunk))
+            return totals
+
+        return added_up(work, len(rows))
 
 
 class SgdQuery(Query, frozen=True):

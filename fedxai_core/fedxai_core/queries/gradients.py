@@ -75,7 +75,7 @@ def _lengths(vectors: Floats) -> Floats:
     return lengths
 
 
-class Gradients(RowQuery, frozen=True):
+class Gradients(RowQuery, frozen=True, tag="rulegradients"):
     """Per rule, the gradient of the squared error over the rows that it wins, and a histogram of
     the gradients' lengths. With a `gram_share`, also each rule's rows and their Gram matrix."""
 

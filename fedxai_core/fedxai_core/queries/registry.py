@@ -6,6 +6,7 @@ from operator import or_
 from fedxai_core import limits
 from fedxai_core.codec import unpack
 from fedxai_core.errors import require
+from fedxai_core.queries import fitting
 from fedxai_core.queries.base import Query
 from fedxai_core.queries.batch import Batch
 from fedxai_core.queries.clusters import Clusters
@@ -14,8 +15,6 @@ from fedxai_core.queries.count import Count
 from fedxai_core.queries.gradients import CellGradients, Gradients
 from fedxai_core.queries.local_rules import LocalRules
 from fedxai_core.queries.lots import LotSizes
-from fedxai_core.queries.residuals import Errors, ErrorSizes
-from fedxai_core.queries.train import Train
 
 QUERIES: tuple[type[Query], ...] = (
     Count,
@@ -28,9 +27,7 @@ QUERIES: tuple[type[Query], ...] = (
     Gradients,
     CellGradients,
     LocalRules,
-    Train,
-    ErrorSizes,
-    Errors,
+    *fitting.QUERIES,
 )
 _ANY_QUERY = reduce(or_, QUERIES)
 
