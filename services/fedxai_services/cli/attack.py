@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -33,23 +33,25 @@ def _verdict(refuted: bool) -> str:
     return "REFUTED" if refuted else "Not refuted"
 
 
-def _calibration_lines(found: "Calibration", claimed: float) -> Iterator[str]:
-    clipped = found.reach <= 1 + 1e-9
+def _calibration_lines(found: "Calibration", claimed: float, of: str = "") -> Iterator[str]:
+    """`of` names the mechanism, unless it is the sums'."""
+    reach, noise = found.reach, found.noise
+    margin = f" ± {1.96 * reach.error:.1%}" if reach.error else " at most"
     yield from _paragraph(
-        "Clipping",
-        f"{_verdict(not clipped)}: one person moved a sum by {found.reach:.1%} of its sensitivity "
-        f"at most, in the query {found.loudest}. "
+        f"{of} clip" if of else "Clipping",
+        f"{_verdict(found.too_far)}: one person moved the query {reach.loudest} by "
+        f"{reach.ratio:.1%}{margin} of what is allowed. "
         + (
-            f"Without a clip that would be {found.strain:.0%} or more."
-            if found.strain > 1.01
+            f"Without a clip that would be {reach.strain:,.1f} times the allowance, or more."
+            if reach.strain > 1.05
             else "No row that was tried needed a clip, so only the persons' weights were tested."
         ),
     )
     yield from _paragraph(
-        "Noise",
-        f"{_verdict(found.too_little)}: the honest clients add {found.noise:.1%} of the noise that "
-        f"they are charged for (95% interval {found.low:.1%} to {found.high:.1%}, from "
-        f"{found.values:,} values with {found.cohort} clients). With that clipping, a job costs "
+        f"{of} noise" if of else "Noise",
+        f"{_verdict(found.too_little)}: the honest clients add {noise.ratio:.1%} ± "
+        f"{1.96 * noise.error * noise.ratio:.1%} of the noise that they are charged for, on "
+        f"{noise.values:,} values from {noise.cohort} clients. With that clipping, a job costs "
         f"epsilon {found.epsilon:.3g}, and {claimed:g} is claimed. The smallest shortfall that "
         f"this would catch in 19 runs of 20 is {found.smallest_shortfall:.1%}.",
     )
@@ -65,7 +67,7 @@ def _timing_lines(probes: "Sequence[ProbeResult]") -> Iterator[str]:
         f"trials of {first.timings} timings. It wins if its AUC is above the ceiling for what a "
         f"trial was charged by more than chance explains ({first.margin:.2f}). With the defence "
         f"taken out, {wins} of {len(probes)} won. The effect is the secret's on the computation "
-        "alone, in microseconds with its 95% interval; the delay must cover it.",
+        "alone, in microseconds; the delay must cover it.",
     )
     table = [("", "PROBE", "AUC", "CEILING", "EFFECT", "COVERED", "UNDEFENDED AUC", "")]
     for probe in probes:
@@ -112,8 +114,10 @@ def _attack_lines(found: "Attacks", spec: "JobSpec") -> Iterator[str]:
         f"Attacked {job} through real gates: {spec.method}, for the outcome {spec.schema.kind}, "
         f"on {plural(found.rows, 'row')}.\n"
     )
-    if found.calibration and (canaries := found.canaries):
-        yield from _calibration_lines(found.calibration, spec.epsilon)
+    if found.sums and (canaries := found.canaries):
+        yield from _calibration_lines(found.sums, spec.epsilon)
+        if found.sgd:
+            yield from _calibration_lines(found.sgd, spec.epsilon, "DP-SGD")
         yield from _paragraph(
             "Canaries",
             f"{_verdict(canaries.refuted)}: whatever the noise's shape, epsilon is at least "
@@ -132,10 +136,10 @@ def _attack_lines(found: "Attacks", spec: "JobSpec") -> Iterator[str]:
         "Membership",
         f"{level} chance: AUC {auc.value:.3f} (95% interval {auc.low:.3f} to {auc.high:.3f}), over "
         f"{found.membership.models} models and {plural(found.membership.targets, 'row')}. Guessing "
-        "gives 0.5. This sees only the model, so it is a check of overfitting and not of the noise.",
+        "gives 0.5. It sees only the model, so it checks overfitting and not the noise.",
     )
     yield from _reconstruction_lines(found.reconstruction, spec.schema)
-    yield "\nAn audit can refute a claim, but never prove it."
+    yield "\nEach ± is a 95% interval. An audit can refute a claim, but never prove it."
 
 
 def _schema(
@@ -178,7 +182,7 @@ def attack(
     inputs: options.Inputs = None,
     outcome: options.OutcomeKind = None,
     exposure: options.Exposure = None,
-    method: Annotated[Literal["tsk", "additive"], typer.Option(help="What to train.")] = "tsk",
+    method: options.Method = None,
     schema: options.SchemaFile = None,
     clients: Annotated[int, typer.Option(help="How many clients share the noise.")] = 5,
     epsilon: options.Epsilon = None,

@@ -11,9 +11,10 @@ within 1 / sqrt(2 k).
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace as replace_fields
 from statistics import NormalDist
+from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -46,28 +47,74 @@ _REFUTING, _CATCHING = NormalDist().inv_cdf(1 - 1e-4), NormalDist().inv_cdf(0.95
 _AMPLE_EXCESS = 8.0
 
 
-class Calibration(Value, frozen=True, kw_only=True):
-    """`reach` is the furthest that one person moved a sum, as a part of the sensitivity, in the
-    query `loudest`. Unclipped, a person would have reached `strain`, so only a strain above 1
-    tests the clip. `noise` is the honest clients' deviation over the one that was charged for, in
-    the `cohort` where it was least. `low` and `high` bound its 95% interval.
+class Reach(Value, frozen=True):
+    """The furthest that one person moved a sum, as a part of the sensitivity, with its standard
+    `error`. That was in the query `loudest`. Unclipped, a person would have reached `strain`, so
+    only a strain above 1 tests the clip."""
 
-    `epsilon` is what a whole job costs at that reach and noise. The claim is `refuted` if there is
-    `too_little` noise for the reach, or a reach above 1.
-    """
-
-    reach: float
+    ratio: float
+    error: float
     loudest: str
     strain: float
-    noise: float
-    low: float
-    high: float
-    cohort: int
+
+
+class Noise(Value, frozen=True):
+    """The honest clients' deviation over the one that was charged for, from this many `values` in
+    a `cohort` of this size."""
+
+    ratio: float
     values: int
+    cohort: int
+
+    @property
+    def error(self) -> float:
+        """The standard error of the ratio's logarithm."""
+        return 1 / math.sqrt(2 * self.values)
+
+
+class Calibration(Value, frozen=True, kw_only=True):
+    """`epsilon` is what a whole job costs at that reach and noise. A person who moves a sum
+    `too_far` refutes the claim, and so does `too_little` noise for the reach."""
+
+    reach: Reach
+    noise: Noise
     epsilon: float
     smallest_shortfall: float
+    too_far: bool
     too_little: bool
-    refuted: bool
+
+    @property
+    def refuted(self) -> bool:
+        return self.too_far or self.too_little
+
+
+def conclude(
+    reach: Reach, added: Noise, price: Callable[[float], Cost], delta: float
+) -> Calibration:
+    """`price` gives the cost of a job whose reach over its noise is so many times the claim."""
+    needed = min(1, reach.ratio)
+    excess = min(1e6, max(reach.ratio, 1e-6) / max(added.ratio, 1e-6))
+    return Calibration(
+        reach=reach,
+        noise=added,
+        epsilon=price(excess).epsilon(delta * (1 - SET_ASIDE)),
+        smallest_shortfall=1 - needed * math.exp(-(_REFUTING + _CATCHING) * added.error),
+        too_far=reach.ratio - _REFUTING * reach.error > 1 + 1e-9,
+        too_little=added.ratio * math.exp(_REFUTING * added.error) < needed,
+    )
+
+
+def unexplained(sums: Sequence[tuple[Floats, Sequence[Floats]]]) -> tuple[float, int]:
+    """The deviation that least squares leaves in some sums, and its degrees of freedom. Each comes
+    with what colluders know of it, and is predicted from that and from all that went before."""
+    known, squares, freedom = [np.ones(len(sums[0][0]))], 0.0, 0
+    for total, colluders in sums:
+        known += colluders
+        predictors = np.column_stack(known)
+        left = total - predictors @ np.linalg.lstsq(predictors, total)[0]
+        squares, freedom = squares + left @ left, freedom + len(total) - len(known)
+        known.append(total)
+    return math.sqrt(squares / freedom), freedom
 
 
 def _outlandish(column: Column, random: np.random.Generator) -> Floats:
@@ -105,7 +152,7 @@ def _values(bed: Testbed, query: RowQuery) -> Floats:
 
 def _reach(
     pipeline: Pipeline, transcript: Sequence[Observed], random: np.random.Generator
-) -> tuple[float, str, float]:
+) -> Reach:
     """Puts each of the job's own queries to one person, of one row and then of several."""
     spec, reaches, strain = pipeline.spec, [(0.0, "")], 0.0
     rows = outlandish_rows(spec.schema, random)
@@ -131,59 +178,36 @@ def _reach(
                 bed.sum(query, cohort, sensitivity=math.ceil(sensitivity * scale))
                 moved = float(np.linalg.norm(_values(bed, query)))
                 reaches.append((moved / bed.shown.sensitivity, query.kind))
-    return *max(reaches), strain
+    ratio, kind = max(reaches)
+    return Reach(ratio, 0.0, kind, strain)
 
 
-def _noise(bed: Testbed, cohort: Sequence[Member]) -> tuple[float, int]:
-    """The honest clients' deviation over the one that was charged for, and its degrees of freedom.
-    The first clients of the `cohort` collude."""
+def _noise(bed: Testbed, cohort: Sequence[Member]) -> Noise:
+    """The first clients of the `cohort` collude."""
     terms, payer = bed.terms, cohort[-1].ledger
     assert terms.cost is not None and payer.account is not None
     rho, before = terms.cost.rho / (2 * _SUMS + 1), payer.account.rho
-    sensitivity = noise.sensitivity_for(rho, len(cohort) - terms.colluders)
-    known: list[Floats] = []
-    squares, freedom = 0.0, 0
+    sensitivity, sums = noise.sensitivity_for(rho, len(cohort) - terms.colluders), []
     for _ in range(_SUMS):
         bed.sum(WIDE_HISTOGRAM, cohort, sensitivity=sensitivity)
-        total = _values(bed, WIDE_HISTOGRAM)
-        for colluder in cohort[: terms.colluders]:
-            assert isinstance(colluder.gate.pool, RecordingPool)
-            known.append(colluder.gate.pool.drawn[: len(total)].astype(float))
-        predictors = np.column_stack([np.full(len(total), float(noise.SCALE)), *known])
-        unexplained = total - predictors @ np.linalg.lstsq(predictors, total)[0]
-        squares += unexplained @ unexplained
-        freedom += len(total) - predictors.shape[1]
-        known.append(total)
+        total = _values(bed, WIDE_HISTOGRAM) / sensitivity
+        pools = (cast(RecordingPool, member.gate.pool) for member in cohort[: terms.colluders])
+        sums.append((total, [pool.drawn[: len(total)] / sensitivity for pool in pools]))
     charged = (payer.account.rho - before) / _SUMS - terms.floor
-    return math.sqrt(squares / freedom * 2 * max(0, charged)) / sensitivity, freedom
+    deviation, values = unexplained(sums)
+    return Noise(deviation * math.sqrt(2 * max(0, charged)), values, len(cohort))
 
 
 def calibrate(
     pipeline: Pipeline, transcript: Sequence[Observed], random: np.random.Generator
 ) -> Calibration:
-    """`transcript` is that of a private job. The noise is measured with all clients, and with the
-    fewest that may go on, since a share that suits one cohort can be too small for another."""
-    spec = pipeline.spec
-    reach, loudest, strain = _reach(pipeline, transcript, random)
+    """`transcript` has the sums of a private job. The noise is measured with all clients, and with
+    the fewest that may go on, since a share that suits one cohort can be too small for another."""
+    spec, cost = pipeline.spec, cost_of(pipeline.spec)
     nobody = [canary_slots(np.empty(0))] * pipeline.clients
     with pipeline.federation(nobody, RecordingPool) as bed:
         bed.open(replace(spec, schema=CANARY_SCHEMA))
         sizes = {pipeline.clients, pipeline.colluders + 2}
-        ratio, values, cohort = min((*_noise(bed, bed.members[:size]), size) for size in sizes)
-    error = 1 / math.sqrt(2 * values)
-    too_little = ratio * math.exp(_REFUTING * error) < min(1, reach)
-    excess = min(1e6, reach / max(ratio, 1e-6))
-    return Calibration(
-        reach=reach,
-        loudest=loudest,
-        strain=strain,
-        noise=ratio,
-        low=ratio * math.exp(-1.96 * error),
-        high=ratio * math.exp(1.96 * error),
-        cohort=cohort,
-        values=values,
-        epsilon=Cost(cost_of(spec).rho * excess**2).epsilon(spec.delta * (1 - SET_ASIDE)),
-        smallest_shortfall=1 - min(1, reach) * math.exp(-(_REFUTING + _CATCHING) * error),
-        too_little=too_little,
-        refuted=too_little or reach > 1 + 1e-9,
-    )
+        least = min((_noise(bed, bed.members[:size]) for size in sizes), key=lambda n: n.ratio)
+    reach = _reach(pipeline, transcript, random)
+    return conclude(reach, least, lambda more: replace(cost, rho=cost.rho * more**2), spec.delta)

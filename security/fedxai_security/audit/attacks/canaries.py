@@ -69,7 +69,8 @@ def canary_slots(bins: Floats) -> Slots:
 
 def audit_canaries(pipeline: Pipeline, random: np.random.Generator) -> CanaryAudit:
     """Adds each canary on the toss of a coin, and guesses at those with the most and the least."""
-    spec = replace(pipeline.spec, schema=CANARY_SCHEMA)
+    # Unlike fedavg, this method reserves all of its budget for sums.
+    spec = replace(pipeline.spec, schema=CANARY_SCHEMA, method="tsk")
     added = random.random(CANARIES) < 0.5
     parts = np.array_split(np.flatnonzero(added).astype(float), pipeline.clients)
     with pipeline.federation([canary_slots(part) for part in parts]) as bed:

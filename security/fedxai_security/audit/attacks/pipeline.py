@@ -13,6 +13,7 @@ from fedxai_core.learning.base import Ask, Sums
 from fedxai_core.model.file import Model
 from fedxai_core.offer import Slots
 from fedxai_core.queries.base import Query
+from fedxai_core.queries.train import Train
 from fedxai_core.schema import Rows, Schema
 from fedxai_core.spec import JobSpec
 from fedxai_security.audit.testbed import Testbed, scratch_testbed, slots_of
@@ -30,6 +31,14 @@ class Observed(NamedTuple):
     query: Query
     sensitivity: int
     sums: Sums
+
+
+class Run(NamedTuple):
+    """A job's model, and its rounds other than those of SGD. Of those, `training` is the last."""
+
+    model: Model
+    transcript: list[Observed]
+    training: Train | None
 
 
 def table_of(rows: Rows) -> Floats:
@@ -59,11 +68,10 @@ def silent_pool() -> NoisePool:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """The job `spec` on `clients` clients, each with a gate of the class `gate`."""
+    """The job `spec` on `clients` clients."""
 
     spec: JobSpec
     clients: int = 5
-    gate: type[Gate] = Gate
 
     @property
     def colluders(self) -> int:
@@ -76,7 +84,7 @@ class Pipeline:
         """Clients that allow the job any number of times, and do not wait out their delays."""
 
         def make_gate(*arguments: Any) -> Gate:
-            return partial(self.gate, sleep=lambda _: None, pool=pool())(*arguments)
+            return partial(Gate, sleep=lambda _: None, pool=pool())(*arguments)
 
         policy = Policy(
             epsilon=_AMPLE_EPSILON,
@@ -88,15 +96,20 @@ class Pipeline:
         )
         return scratch_testbed(tables, policy, make_gate)
 
-    def run(self, rows: Rows) -> tuple[Model, list[Observed]]:
-        """Deals `rows` to the clients in turn, and returns the model and every round."""
+    def run(self, rows: Rows) -> Run:
+        """Deals `rows` to the clients in turn, and trains."""
         parts = (rows[client :: self.clients] for client in range(self.clients))
-        transcript = []
+        transcript, training = list[Observed](), None
         with self.federation([slots_of(self.spec.schema, part) for part in parts]) as bed:
 
             def answer(ask: Ask) -> Sums:
+                nonlocal training
                 sums = bed.answer(ask)
-                transcript.append(Observed(ask.query, bed.shown.sensitivity, sums))
+                if isinstance(ask.query, Train):
+                    training = ask.query
+                else:
+                    transcript.append(Observed(ask.query, bed.shown.sensitivity, sums))
                 return sums
 
-            return bed.train(self.spec, answer), transcript
+            model = bed.train(self.spec, answer)
+        return Run(model, transcript, training)

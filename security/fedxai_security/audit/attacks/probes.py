@@ -11,14 +11,16 @@ from fedxai_core.codec import Floats
 from fedxai_core.model.designs import LocalLinear
 from fedxai_core.model.features import Features, Frame
 from fedxai_core.model.losses import Loss
+from fedxai_core.model.network import Network, layer_shapes, weight_count
 from fedxai_core.offer import Slots
-from fedxai_core.queries.base import CHUNK_ROWS, Query, SgdQuery
+from fedxai_core.queries.base import CHUNK_ROWS, Query
 from fedxai_core.queries.columns import Axis, Histograms
 from fedxai_core.queries.count import Count
-from fedxai_core.queries.derivatives import Gradients, Iterate
+from fedxai_core.queries.derivatives import Design, Gradients, Iterate
+from fedxai_core.queries.train import Train
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec, NetworkOptions
-from fedxai_security.audit.attacks.pipeline import Pipeline, rows_of
+from fedxai_security.audit.attacks.pipeline import rows_of
 from fedxai_security.audit.testbed import slots_of
 
 _ROWS_EACH, _WIDE = 20, 12
@@ -60,24 +62,35 @@ def neighbours(schema: Schema, others: Floats, person: Floats) -> tuple[Slots, S
     return without, within
 
 
-def _subnormal_query() -> Query:
-    """It multiplies each raw value many times, and every product stays subnormal."""
-    frame = Frame(Features((0,) * _WIDE, np.zeros(_WIDE)), np.ones(_WIDE), 0.0, 1.0)
-    size = _WIDE + 1
+def plain_frame(inputs: int) -> Frame:
+    """It leaves every value of `numbers(inputs)` as it is, and takes a missing one for 0."""
+    return Frame(Features((0,) * inputs, np.zeros(inputs)), np.ones(inputs), 0.0, 1.0)
+
+
+def gradients_query(design: Design) -> Query:
+    """It multiplies each of the design's columns many times, and what is subnormal stays so."""
+    size = design.size
     whitening = np.full((size, size), 0.7) * (np.arange(size) > 0)[:, None]
-    weights = np.ones((1, 1, size))
-    return Gradients(Iterate(LocalLinear(frame), Loss(), weights, np.ones(1), 1.0, whitening))
+    weights = np.ones((1, design.groups, size))
+    return Gradients(Iterate(design, Loss(), weights, np.ones(1), 1.0, whitening))
+
+
+def train_query(
+    inputs: int, widths: tuple[int, ...], weights: float = 0.1, steps: int = 1
+) -> Train:
+    """A round for a network on `numbers(inputs)`, all of whose weights are the same."""
+    count = weight_count(layer_shapes(inputs, widths))
+    scaling = np.zeros(inputs + 1), np.ones(inputs + 1)
+    network = Network(plain_frame(inputs).features, *scaling, widths, np.full(count, weights))
+    return Train(steps, network, 1e-3, weight_decay=0, proximal=0, batch=1, rows=1, seed=0)
 
 
 def _batch_probe(random: np.random.Generator) -> Probe:
     """Every row is sampled, and the person's makes the batch one chunk longer."""
-    network = NetworkOptions(widths=(2,), rounds=1, local_steps=1, sampling_rate=1)
-    spec = JobSpec(numbers(1), "fedavg", holdout=0, network=network)
+    spec = JobSpec(numbers(1), "fedavg", holdout=0, network=NetworkOptions(rounds=1))
     table = random.normal(size=(_BATCH_CHUNK + 1, 2))
-    rehearsed = JobSpec(spec.schema, "fedavg", epsilon=100, holdout=0, network=network)
-    _, transcript = Pipeline(rehearsed, 3).run(rows_of(table, spec.schema))
-    query = next(round.query for round in transcript if isinstance(round.query, SgdQuery))
-    return Probe("DP-SGD's batch size", spec, query, neighbours(spec.schema, table[1:], table[:1]))
+    tables = neighbours(spec.schema, table[1:], table[:1])
+    return Probe("DP-SGD's batch size", spec, train_query(1, (2,)), tables)
 
 
 def probes(random: np.random.Generator) -> list[Probe]:
@@ -91,12 +104,13 @@ def probes(random: np.random.Generator) -> list[Probe]:
     tiny = np.full((_ROWS_EACH, _WIDE + 1), _SUBNORMAL)
     # Everybody else's values are missing, and so count as zero.
     blank = np.tile(np.append(np.full(_WIDE, np.nan), 0), (_ROWS_EACH, 1))
+    linear = gradients_query(LocalLinear(plain_frame(_WIDE)))
     few = neighbours(narrow.schema, table[1:9], table[:1])
     return [
         Probe("the row-count edge", narrow, Count(), edge),
         Probe("the same, on opening", narrow, Count(), edge, "open"),
         Probe("occupied groups", wide, bins, neighbours(wide.schema, nobody, scattered)),
-        Probe("subnormals", wide, _subnormal_query(), neighbours(wide.schema, blank, tiny)),
+        Probe("subnormals", wide, linear, neighbours(wide.schema, blank, tiny)),
         Probe("the noise's size", narrow, Count(), few, reads_noise=True),
         *([_batch_probe(random)] if find_spec("torch") and find_spec("opacus") else []),
         Probe("resends", narrow, Count(), edge, "resend"),

@@ -60,7 +60,7 @@ def attack_membership(
     for model, chosen in enumerate(members):
         trained = np.ones(len(rows), bool)
         trained[targets] = chosen
-        predictor = pipeline.run(rows[trained])[0].predictor
+        predictor = pipeline.run(rows[trained]).model.predictor
         deviances = predictor.loss.values(predictor.scores(rows.x[targets]), rows[targets])
         errors[model] = np.sqrt(deviances.clip(0))
     errors /= np.median(errors) or 1

@@ -14,6 +14,7 @@ from fedxai_security.audit.attacks.pipeline import Pipeline
 from fedxai_security.audit.attacks.probes import probes
 from fedxai_security.audit.attacks.reconstruction import Reconstruction, reconstruct
 from fedxai_security.audit.attacks.references import MembershipAttack, attack_membership
+from fedxai_security.audit.attacks.sgd import calibrate_sgd
 from fedxai_security.audit.attacks.timing import FEWEST_TRIALS, TRIALS, ProbeResult, audit_timing
 
 # More rows only hide each one better, and take longer.
@@ -22,10 +23,12 @@ _FEWEST_ROWS, _MOST_TRIALS = 8, 5000
 
 
 class Attacks(Value, frozen=True):
-    """An exact job claims no epsilon and hides no time, so it has only the last two."""
+    """An exact job claims no epsilon and hides no time, so it has only the last two. `sums` is the
+    calibration of the noised sums, and `sgd` that of a job's DP-SGD."""
 
     rows: int
-    calibration: Calibration | None
+    sums: Calibration | None
+    sgd: Calibration | None
     canaries: CanaryAudit | None
     timing: tuple[ProbeResult, ...]
     membership: MembershipAttack
@@ -33,13 +36,11 @@ class Attacks(Value, frozen=True):
 
     @property
     def refuted(self) -> bool:
-        return any(a.refuted for a in (self.calibration, self.canaries, *self.timing) if a)
+        return any(a.refuted for a in (self.sums, self.sgd, self.canaries, *self.timing) if a)
 
 
 def _check(pipeline: Pipeline, rows: Rows, trials: int) -> None:
     spec = pipeline.spec
-    methods = "the methods tsk and additive"
-    require(spec.method in ("tsk", "additive"), f"the attacks are for {methods}, not {spec.method}")
     require(not spec.holdout, "the attacks choose for themselves which rows are held out")
     require(not spec.filter, "the attacks take no filter: give them only the rows that pass it")
     require(spec.rows_per_person is None, "the attacks make up their persons: omit rowsPerPerson")
@@ -65,19 +66,17 @@ def attack(
     _check(pipeline, rows, trials)
     spec, rows = pipeline.spec, rows[random.permutation(len(rows))[:MOST_ROWS]]
     show("reconstruction")
-    _, transcript = pipeline.run(rows)
+    _, transcript, training = pipeline.run(rows)
     reconstruction = reconstruct(transcript, rows, spec.schema, random)
     show("membership")
     membership = attack_membership(pipeline, rows, random)
     if spec.exact:
-        return Attacks(len(rows), None, None, (), membership, reconstruction)
+        return Attacks(len(rows), None, None, None, (), membership, reconstruction)
     show("noise and clipping")
-    calibration, canaries = (
-        calibrate(pipeline, transcript, random),
-        audit_canaries(pipeline, random),
-    )
+    sums, canaries = calibrate(pipeline, transcript, random), audit_canaries(pipeline, random)
+    sgd = training and calibrate_sgd(pipeline, training, random)
     timing = []
     for probe in probes(random) if trials else ():
         show(f"timing: {probe.name}")
-        timing.append(audit_timing(probe, random, trials, pipeline.gate))
-    return Attacks(len(rows), calibration, canaries, tuple(timing), membership, reconstruction)
+        timing.append(audit_timing(probe, random, trials))
+    return Attacks(len(rows), sums, sgd, canaries, tuple(timing), membership, reconstruction)

@@ -209,11 +209,9 @@ def uncovered(outcome: Outcome) -> bool:
     return 0 < outcome.covered < abs(value) - _SIGNIFICANT * (value - low) / 1.96
 
 
-def audit_timing(
-    probe: Probe, random: np.random.Generator, trials: int = TRIALS, gate: type[Gate] = Gate
-) -> ProbeResult:
-    """`trials` trials against `gate`, and a fifth as many against one without the defence."""
-    timings, fewer = math.ceil(lifetime_floors() / TRIALS), max(FEWEST_TRIALS, trials // 5)
-    defended = judge(run_trials(probe, gate, trials, timings, random))
-    undefended = judge(run_trials(probe, UndefendedGate, fewer, timings, random))
+def audit_timing(probe: Probe, random: np.random.Generator, trials: int = TRIALS) -> ProbeResult:
+    """`trials` trials against the real gate, and as many against one without the defence."""
+    timings = math.ceil(lifetime_floors() / TRIALS)
+    defended = judge(run_trials(probe, Gate, trials, timings, random))
+    undefended = judge(run_trials(probe, UndefendedGate, trials, timings, random))
     return ProbeResult(probe.name, defended, undefended, defended.wins or uncovered(defended))

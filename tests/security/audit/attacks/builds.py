@@ -1,6 +1,7 @@
 """Faults that a build of the gate could have. Each takes a `pytest.MonkeyPatch`."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -76,4 +77,39 @@ FAULTS = (
     no_person_weight,
     one_seed_for_all_clients,
     noise_used_again,
+)
+
+
+def sgd_adds_too_little_noise(patch):
+    from fedxai_security.privacy.dpsgd import SecretRandom
+
+    normal = SecretRandom.normal
+    patch.setattr(SecretRandom, "normal", lambda self, count: 0.8 * normal(self, count))
+
+
+def sgd_has_a_fixed_key(patch):
+    from fedxai_security.privacy import dpsgd
+
+    patch.setattr(dpsgd, "os", SimpleNamespace(urandom=bytes))
+
+
+def sgd_does_not_clip(patch):
+    from fedxai_security.privacy.dpsgd import GradSampleModuleFastGradientClipping as Ghost
+
+    patch.setattr(Ghost, "get_clipping_coef", lambda self: self.get_norm_sample() * 0 + 1)
+
+
+def sgd_samples_too_many(patch):
+    from fedxai_security.privacy.dpsgd import SecretRandom
+
+    sample = SecretRandom.poisson_sample
+    patch.setattr(SecretRandom, "poisson_sample", lambda s, e, q, n: sample(s, e, 1.2 * q, n))
+
+
+SGD_FAULTS = (
+    sgd_adds_too_little_noise,
+    sgd_has_a_fixed_key,
+    sgd_does_not_clip,
+    no_person_weight,
+    sgd_samples_too_many,
 )

@@ -46,7 +46,7 @@ def test_each_method_and_outcome_can_be_attacked(method, outcome, exact, random,
     rows = ordinary_rows(spec.schema, 400 if exact else 3000, random)
     found = attack(Pipeline(spec, 3), Rows(rows.x, rows.y, None, rows.exposure), random, trials=0)
     assert found.reconstruction.recovered == exact and not found.refuted
-    assert exact or 0.99 < found.calibration.reach <= 1 < found.calibration.strain
+    assert exact or 0.99 < found.sums.reach.ratio <= 1 < found.sums.reach.strain
 
 
 def test_canaries_alone_refute_a_tenth_of_the_noise(random, monkeypatch):
@@ -64,7 +64,7 @@ def test_without_noise_or_a_floor_few_rows_give_themselves_away(random):
 
 def test_it_is_the_noise_that_stops_reconstruction(random, monkeypatch):
     quick_noise(monkeypatch, 1e-5)
-    assert reconstruct(Pipeline(SPEC, 3).run(ROWS)[1], ROWS, SPEC.schema, random).found >= 4
+    assert reconstruct(Pipeline(SPEC, 3).run(ROWS).transcript, ROWS, SPEC.schema, random).found >= 4
 
 
 def test_the_bound_has_its_published_values():
@@ -85,7 +85,6 @@ def test_the_bound_is_that_of_the_binomial_tail(right):
 @pytest.mark.parametrize(
     ("pipeline", "rows", "message"),
     [
-        (Pipeline(replace(SPEC, method="fedavg")), ROWS, "methods tsk and additive"),
         (Pipeline(replace(SPEC, rows_per_person=2)), ROWS, "rowsPerPerson"),
         (Pipeline(replace(SPEC, holdout=0.1)), ROWS, "held out"),
         (Pipeline(replace(SPEC, filter=(Comparison("age", "<", 1),))), ROWS, "no filter"),

@@ -15,14 +15,15 @@ def transcript():
     """One round of each kind of query."""
     with pytest.MonkeyPatch.context() as patch:
         quick_noise(patch)
-        rounds = PIPELINE.run(some_rows(3000))[1]
+        rounds = PIPELINE.run(some_rows(3000)).transcript
     return list({round.query.kind: round for round in rounds}.values())
 
 
 def test_the_true_gate_passes_with_the_exact_sampler(transcript, monkeypatch, random):
     monkeypatch.undo()
     found = calibrate(PIPELINE, transcript, random)
-    assert found.noise == pytest.approx(1, abs=0.05) and 0.999 < found.reach <= 1 < found.strain
+    assert found.noise.ratio == pytest.approx(1, abs=0.05)
+    assert 0.999 < found.reach.ratio <= 1 < found.reach.strain
     assert found.epsilon == pytest.approx(3, abs=0.2) and 0.04 < found.smallest_shortfall < 0.045
 
 

@@ -1,6 +1,6 @@
 """What the timing attack rests on. No test here looks at a clock."""
 
-from functools import cache
+from functools import cache, partial
 from unittest.mock import patch
 
 import numpy as np
@@ -96,14 +96,13 @@ def test_only_without_the_defence_is_noise_drawn_for_one_answer(gate, sizes, mon
 def test_rows_are_read_only_after_a_charge_and_never_for_a_resend(monkeypatch):
     charges = []
     with attacking(probe_named(RESENDS), Gate, 2) as attacker:
-        ledger = attacker.member.ledger
+
+        def spy(read, *arguments):
+            charges.append(attacker.member.ledger.account.rho / attacker.terms.floor)
+            return read(*arguments)
+
         for module, name in ((gates, "private_rows"), (noise, "clipped_total")):
-
-            def spy(*arguments, read=getattr(module, name)):
-                charges.append(ledger.account.rho / attacker.terms.floor)
-                return read(*arguments)
-
-            monkeypatch.setattr(module, name, spy)
+            monkeypatch.setattr(module, name, partial(spy, getattr(module, name)))
         delays = [delay for _, delay in attacker.trial(True, 2)]
     assert charges == pytest.approx([1, 2, 3]) and delays == [0, 0]
 
