@@ -12,17 +12,19 @@ from fedxai_services.cli import (
     doctor,
     explain,
     job,
+    join,
     kube,
     ledger,
     pki,
     predict,
+    roster,
     run,
     serve,
     simulate,
 )
 
 app = typer.Typer(
-    help="Train one readable regression model across organisations that cannot pool their rows.",
+    help="Train one readable model across organisations that cannot pool their rows.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -33,6 +35,9 @@ app.command()(simulate.simulate)
 app.command()(predict.predict)
 app.command()(explain.explain)
 app.command()(serve.serve)
+app.command()(join.init)
+app.command()(join.join)
+app.command()(join.renew)
 app.command()(run.aggregator)
 app.command()(run.client)
 app.command()(doctor.doctor)
@@ -44,6 +49,7 @@ app.add_typer(job.app, name="job")
 app.add_typer(kube.app, name="kube")
 app.add_typer(ledger.app, name="ledger")
 app.add_typer(pki.app, name="pki")
+app.add_typer(roster.app, name="roster")
 
 
 def _print_version(asked: bool) -> None:
@@ -68,8 +74,10 @@ def main() -> None:
         app(prog_name="fedxai")
     except (ValueError, OSError) as error:
         from fedxai_core.errors import FedxaiError
+        from fedxai_core.formats import safe
 
         if not isinstance(error, FedxaiError | OSError):
             raise
-        print(f"error: {error}", file=sys.stderr)
+        # A message may quote a file or an answer from another party.
+        print("error:", "\n".join(map(safe, str(error).split("\n"))), file=sys.stderr)
         sys.exit(1)

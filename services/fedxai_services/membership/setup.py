@@ -1,0 +1,101 @@
+"""Makes the folder of a coordinator, a client, an operator or an auditor."""
+
+from pathlib import Path
+
+from fedxai_core.errors import FedxaiError, require
+from fedxai_core.tables import ReadOptions, read_table
+from fedxai_core.tables.catalogue import Catalogue
+from fedxai_core.tables.draft import find_person_column
+from fedxai_core.tables.offering import catalogue_for_file
+from fedxai_security.identity.roster import Identity
+from fedxai_security.policy import Policy
+from fedxai_services.aggregator.config import AggregatorConfig
+from fedxai_services.config import (
+    CallerConfig,
+    ClientConfig,
+    catalogue_yaml,
+    convert,
+    load_catalogue,
+)
+from fedxai_services.membership import settings
+from fedxai_services.membership.party import Party, Who
+from fedxai_services.membership.settings import CATALOGUE, VALUES, Document, as_yaml
+
+
+def _config(folder: Path, role: str, document: Document) -> dict[str, bytes]:
+    """The file ROLE.yaml, once it is known to load."""
+    kind = {"aggregator": AggregatorConfig, "client": ClientConfig}.get(role, CallerConfig)
+    convert(document, kind, folder / f"{role}.yaml")
+    return {f"{role}.yaml": as_yaml(document, "docs/configuration.md describes the settings.")}
+
+
+def _values(document: Document) -> dict[str, bytes]:
+    return {VALUES: as_yaml(document, "For the fedxai chart, together with roster.yaml.")}
+
+
+def coordinator(
+    folder: Path, federation: str, address: str, helm: bool, monitor: str | None
+) -> Party:
+    """`address` is the HOST:PORT that members dial, and `monitor` where metrics are served."""
+    hosts = settings.split_address(address)[:1]
+    who = Who(federation=federation, role="aggregator", name="aggregator", hosts=hosts, helm=helm)
+    files = _config(folder, "operator", settings.caller_config("operator", address))
+    if helm:
+        require(not monitor, "the chart serves the metrics itself, so leave out --monitor")
+        files |= _values(settings.aggregator_values(address))
+    else:
+        files |= _config(folder, "aggregator", settings.aggregator_config(address, monitor))
+    return Party.create(folder, who, files)
+
+
+def caller(folder: Path, identity: Identity, address: str) -> Party:
+    """An operator or an auditor."""
+    files = _config(folder, identity.role, settings.caller_config(identity.role, address))
+    return Party.create(folder, Who(**identity._asdict()), files)
+
+
+def catalogue_for(
+    data: Path, file: Path | None, person_column: str | None, read: ReadOptions
+) -> tuple[Catalogue, list[str]]:
+    """The catalogue in `file`, or else a draft from the rows in `data`, with notes on it."""
+    require(data.is_file(), f"there is no file {data}")
+    if file:
+        return load_catalogue(file), []
+    table = read_table(data, read)
+    if not person_column and (found := find_person_column([table])):
+        raise FedxaiError(
+            f"{found!r} repeats, so a person seems to have several rows: give --person-column. "
+            "If it names no persons, draft a catalogue with `fedxai data check` for --catalogue"
+        )
+    return catalogue_for_file(table, person_column)
+
+
+def client(
+    folder: Path,
+    identity: Identity,
+    address: str,
+    data: Path,
+    catalogue: Catalogue,
+    policy: Policy,
+    anchor: Path | None,
+    claim: str | None,
+    monitor: str | None,
+) -> Party:
+    """With `claim`, the volume that holds a copy of `data`, the client runs in Kubernetes."""
+    if claim:
+        require(
+            not (anchor or monitor), "the chart has its own anchor and metrics: drop the option"
+        )
+        values = settings.client_values(identity.name, address, claim, data, catalogue, policy)
+        files = _values(values)
+    else:
+        anchor = anchor or settings.default_anchor(identity)
+        require(
+            not anchor.exists(),
+            f"{anchor} shows that {identity.name} has joined from this machine before, and a new "
+            "folder would forget what it has spent. Keep to the old folder, where `fedxai renew` "
+            "replaces keys. If that was only a trial on other data, delete the anchor",
+        )
+        config = settings.client_config(address, data, anchor, policy, monitor)
+        files = _config(folder, "client", config) | {CATALOGUE: catalogue_yaml(catalogue)}
+    return Party.create(folder, Who(**identity._asdict(), helm=bool(claim)), files)

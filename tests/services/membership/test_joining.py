@@ -1,0 +1,141 @@
+"""`fedxai init`, `join` and `renew`."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from fedxai_core.errors import FedxaiError
+from fedxai_security.identity.fingerprint import fingerprint
+from fedxai_services.aggregator.config import AggregatorConfig
+from fedxai_services.config import CallerConfig, ClientConfig, convert, load, load_catalogue
+from fedxai_services.network.trust import Trust, load_roster
+from tests.services.membership.parties import ADDRESS, NAMES, accept, add, fedxai, found, init, join
+
+CHART = Path(__file__).parents[3] / "charts/fedxai"
+
+
+def vouched_for(config, kind, roster):
+    own = Trust(load(Path(config), kind), "aggregator", "client", "operator", "auditor").credentials
+    return load_roster(Path(roster)).issuer(own.certificate, [own.identity.role])
+
+
+def files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_each_party_has_its_own_ca_and_no_key_moves():
+    found()
+    cas = {vouched_for(f"{name}/client.yaml", ClientConfig, "hub/roster.yaml") for name in NAMES}
+    cas.add(vouched_for("hub/aggregator.yaml", AggregatorConfig, "west/roster.yaml"))
+    assert len(cas) == 4
+    assert vouched_for("hub/operator.yaml", CallerConfig, "hub/roster.yaml") in cas
+    for path, content in files().items():
+        assert (b"PRIVATE KEY" in content) == (path.suffix == ".key")
+        assert path.suffix != ".key" or path.stat().st_mode & 0o077 == 0
+
+
+def test_a_client_is_private_by_default_and_never_offers_its_persons():
+    join("north")
+    config = load(Path("north/client.yaml"), ClientConfig)
+    assert (config.policy.epsilon, config.policy.allow_exact) == (10, False)
+    assert not config.anchor.file.is_relative_to(Path("north").absolute())
+    offer = load_catalogue(config.data.catalogue).offer
+    assert ([c.name for c in offer.columns], offer.unit) == (["age", "on", "stay"], "person")
+    assert b"age" not in Path("north/north.request.json").read_bytes().split(b"BEGIN")[0]
+    join("south", "--budget", 4, "--allow-exact", "--require-approval")
+    policy = load(Path("south/client.yaml"), ClientConfig).policy
+    assert (policy.epsilon, policy.allow_exact, policy.require_approval) == (4, True, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("north --data rows.csv", "say what a person is"),
+        ("north --data rows.csv --person-column patient_id --each-row-is-a-person", "one of"),
+        ("north --each-row-is-a-person", "give --data"),
+        ("north --data none.csv --each-row-is-a-person", "no file none.csv"),
+        ("north --data rows.csv --person-column who", "who"),
+        ("north --data twice.csv --each-row-is-a-person", "'patient_id' repeats"),
+        ("North --data rows.csv --each-row-is-a-person", "lower-case"),
+        ("../up --data rows.csv --each-row-is-a-person", "lower-case"),
+        ("north --data rows.csv --each-row-is-a-person --budget 0", "epsilon must be"),
+        ("north --data rows.csv --each-row-is-a-person --aggregator hub", "HOST:PORT"),
+        ("north --data rows.csv --each-row-is-a-person --aggregator hub:70000", "1 to 65535"),
+        ("north --data rows.csv --each-row-is-a-person --anchor new/state/a", "outside `state`"),
+        ("n.h --data rows.csv --each-row-is-a-person --helm rows", "no dots"),
+        ("review --role auditor --data rows.csv", "has no data"),
+    ],
+)
+def test_a_bad_request_names_its_cause_and_writes_nothing(words, message):
+    header, *rows = Path("rows.csv").read_text().splitlines(keepends=True)
+    Path("twice.csv").write_text("".join([header, *rows, *rows]))
+    before = files()
+    with pytest.raises(FedxaiError, match=message):
+        fedxai("join", "study", "--aggregator", ADDRESS, "--dir", "new", *words.split())
+    assert files() == before
+
+
+def test_nothing_is_overwritten():
+    found()
+    before = files()
+    for again in (init, lambda: join("north"), lambda: join("east", folder="hub")):
+        with pytest.raises(FedxaiError, match="never overwritten"):
+            again()
+    assert files() == before
+
+
+def test_joining_again_does_not_forget_what_was_spent():
+    join("north")
+    anchor = load(Path("north/client.yaml"), ClientConfig).anchor.file
+    anchor.parent.mkdir(parents=True)
+    anchor.touch()
+    with pytest.raises(FedxaiError, match="joined from this machine before"):
+        join("north", folder="afresh")
+
+
+def test_renewed_keys_need_no_new_roster_but_a_new_ca_does():
+    first, key = found(), Path("north/client.key").read_bytes()
+    Path("safe").mkdir()
+    Path("north/ca/ca.key").rename("safe/ca.key")
+    with pytest.raises(FedxaiError, match="name the folder of the CA's key"):
+        fedxai("renew", "--dir", "north")
+    fedxai("renew", "--dir", "north", "--ca", "safe")
+    assert Path("north/client.key").read_bytes() != key
+    assert vouched_for("north/client.yaml", ClientConfig, "hub/roster.yaml")
+
+    fedxai("renew", "--dir", "north", "--new-ca")
+    with pytest.raises(FedxaiError, match="not from its CA"):
+        vouched_for("north/client.yaml", ClientConfig, "hub/roster.yaml")
+    fedxai("roster", "remove", "north", "--dir", "hub")
+    assert "ANOTHER CA" in accept("south", add("north/north.request.json"))
+    assert vouched_for("north/client.yaml", ClientConfig, "south/roster.yaml")
+    (earlier,) = Path("south/earlier").iterdir()
+    assert fingerprint(load_roster(earlier)) == first
+
+
+def test_the_helm_values_render_to_the_same_roster_and_catalogue(tool):
+    address = "hub.example.org:443"
+    init("--helm", address=address)
+    agreed = add(*(join(name, "--helm", "rows", address=address) for name in ("no", "010", "y")))
+    accept("no", agreed)
+    assert not list(Path("no").glob("*.key")), "the release makes its own keys"
+
+    def rendered(folder):
+        values = "-f", f"{folder}/values.yaml", "-f", f"{folder}/roster.yaml"
+        text = subprocess.check_output([tool("helm"), "template", "fedxai", CHART, *values])
+        objects = [each for each in yaml.safe_load_all(text) if each]
+        maps = [each.get("data", {}) for each in objects if each["kind"] == "ConfigMap"]
+        return objects, [yaml.safe_load(text) for data in maps for text in data.values()]
+
+    for folder in ("hub", "no"):
+        objects, documents = rendered(folder)
+        assert not any(each["kind"] == "TrainingJob" for each in objects)
+        (roster,) = [each for each in documents if "members" in each]
+        Path("rendered.yaml").write_text(yaml.safe_dump(roster))
+        assert fingerprint(load_roster(Path("rendered.yaml"))) == agreed
+    (client,) = [each for each in documents if "anchor" in each]
+    config = convert(client, ClientConfig, Path("client.yaml"))
+    assert config.aggregator == address
+    assert config.data.catalogue.offer.columns[1].levels == ("no", "yes")
