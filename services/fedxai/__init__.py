@@ -1,1 +1,57 @@
-"""fedxai from Python."""
+"""Train one readable model across organisations that cannot pool their rows.
+
+    model = fedxai.simulate([north, south, west], target="stay")      # on this machine
+    model = fedxai.Federation("operator.yaml").train(target="stay")   # in a running federation
+    model.predict(patients)
+
+docs/python.md is the manual.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedxai.errors import FedxaiError, JobFailed, NoSuchJob, NotAllowed, Unreachable
+    from fedxai.federation import Federation
+    from fedxai.simulation import simulate
+    from fedxai.status import Client, Job, Plan, Served
+    from fedxai_core.estimators import TSKRegressor
+    from fedxai_core.model.file import Model, load_model
+
+__all__ = [
+    "Client",
+    "Federation",
+    "FedxaiError",
+    "Job",
+    "JobFailed",
+    "Model",
+    "NoSuchJob",
+    "NotAllowed",
+    "Plan",
+    "Served",
+    "TSKRegressor",
+    "Unreachable",
+    "load_model",
+    "simulate",
+]
+
+# A name loads its module on first use, so nobody waits for a library that they do not need.
+_HOMES = {
+    "fedxai.errors": ("FedxaiError", "JobFailed", "NoSuchJob", "NotAllowed", "Unreachable"),
+    "fedxai.federation": ("Federation",),
+    "fedxai.simulation": ("simulate",),
+    "fedxai.status": ("Client", "Job", "Plan", "Served"),
+    "fedxai_core.estimators": ("TSKRegressor",),
+    "fedxai_core.model.file": ("Model", "load_model"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,20 +1,21 @@
-"""`fedxai job`: submit jobs to a running aggregator, follow them, and fetch their models."""
+"""`fedxai job`: the methods of `fedxai.Federation`, with their results as text."""
 
 import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedxai_services.cli import spec as options
-from fedxai_services.cli.progress import follow
+import fedxai
 from fedxai_services.cli.run import ConfigFile
+from fedxai_services.cli.spec import Clients, describes_job, with_file
 
 if TYPE_CHECKING:
-    from fedxai_proto.v1 import fedxai_pb2 as pb
+    from fedxai.status import Status
+    from fedxai_services.job_options import JobOptions
     from fedxai_services.network.remote import Remote
 
 app = typer.Typer(help="Submit and follow jobs, and fetch their models.", no_args_is_help=True)
@@ -31,57 +32,61 @@ def connect(config: Path) -> "Remote":
     return Remote(load(config, CallerConfig))
 
 
-def _plain(message: Any) -> Any:
-    from google.protobuf.json_format import MessageToDict
-
-    return MessageToDict(message, always_print_fields_with_no_presence=True)
+def _print_json(status: "Status | Sequence[Status]") -> None:
+    plain = [s.to_dict() for s in status] if isinstance(status, Sequence) else status.to_dict()
+    # JSON has no number for the epsilon that exact jobs have spent.
+    print(json.dumps(json.loads(json.dumps(plain), parse_constant=str), indent=1))
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    from fedxai_core.formats import safe
+    from fedxai_core.formats import aligned
 
-    lines = [header, *([safe(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    print(*aligned([header, *rows], "<" * len(header)), sep="\n")
 
 
-def _print_jobs(jobs: "Sequence[pb.Job]") -> None:
+def _print_jobs(jobs: "Sequence[fedxai.Job]") -> None:
     from fedxai_core.formats import figure
 
-    header = "NAME", "PHASE", "METHOD", "EPSILON", "ROUNDS", "HOLDOUT RMSE", "SUBMITTED", "DETAIL"
-    rows = (
-        (
+    def row(job: fedxai.Job) -> list[str]:
+        error = "-"
+        if measure := job.holdout:
+            margin = f" ± {figure(measure.margin, 2)}" if measure.margin else ""
+            error = f"{measure.name} {figure(measure.value, 3)}{margin}"
+        served = job.served_as and f"served as {', '.join(job.served_as)}"
+        return [
             job.name,
             job.phase,
             job.method,
-            f"{job.epsilon:g} per {job.unit}" if job.HasField("epsilon") else "exact",
+            "exact" if job.epsilon is None else f"{job.epsilon:g} per {job.unit}",
             str(job.rounds),
-            figure(job.holdout_rmse) if job.HasField("holdout_rmse") else "-",
+            error,
             f"{datetime.fromtimestamp(job.submitted_at, UTC):%F %R} UTC",
-            job.error or job.step,
-        )
-        for job in jobs
-    )
-    _print_table(header, rows)
+            job.error or job.step or served or job.not_promoted,
+        ]
+
+    header = "NAME", "PHASE", "METHOD", "EPSILON", "ROUNDS", "HOLDOUT", "SUBMITTED", "DETAIL"
+    _print_table(header, map(row, jobs))
 
 
-def _print_clients(clients: "Iterable[pb.Member]") -> None:
-    def row(client: "pb.Member") -> list[str]:
-        budget = client.budget
-        standing = [
+def _print_clients(clients: "Iterable[fedxai.Client]") -> None:
+    def row(client: fedxai.Client) -> list[str]:
+        state = "refuses" if client.refusal else "connected" if client.connected else "away"
+        if not (budget := client.budget):
+            return [client.name, state, *"---"]
+        spent = f"{budget.epsilon_spent:.3g} of {budget.epsilon:g} per {budget.unit}"
+        return [
+            client.name,
+            state,
             f"{budget.share_used:.0%}",
             str(budget.default_jobs_left),
-            f"{budget.epsilon_spent:.3g} of {budget.epsilon:g} per {budget.unit}",
+            spent,
         ]
-        state = "refuses" if client.refusal else "connected" if client.connected else "away"
-        return [client.name, state, *(standing if client.HasField("budget") else "---")]
 
     header = "CLIENT", "STATE", "BUDGET USED", "DEFAULT JOBS LEFT", "EPSILON SPENT"
     _print_table(header, map(row, clients))
 
 
-def _print_plan(plan: "pb.JobPlan") -> None:
+def _print_plan(plan: "fedxai.Plan") -> None:
     _print_clients(plan.clients)
     if plan.steps:
         print()
@@ -90,94 +95,100 @@ def _print_plan(plan: "pb.JobPlan") -> None:
         print(f"\nThe job fits, with c = {plan.colluders}. Nothing has been spent.")
 
 
-def _newest(remote: "Remote") -> str:
-    from fedxai_core.errors import require
+def _print_served(served: "fedxai.Served") -> None:
+    model = f"The model of {served.job}" if served.job else "No model"
+    print(f"{model} is now served as {served.model_name}.")
 
-    jobs = remote.jobs()
-    require(jobs, "no job has been submitted yet")
-    return jobs[-1].name
+
+def print_model(model: "fedxai.Model") -> None:
+    from fedxai_core.explain.rules import rule_lines
+    from fedxai_core.explain.summary import summary
+
+    print(*rule_lines(model), "", summary(model), sep="\n")
 
 
 @app.command()
+def columns(config: ConfigFile, as_json: AsJson = False) -> None:
+    """Show what the clients offer, and where they disagree. It is free."""
+    from fedxai_core.codec import to_json
+
+    found = fedxai.Federation(config).columns()
+    sys.stdout.buffer.write(to_json(found)) if as_json else print(*found.lines(), sep="\n")
+
+
+@app.command()
+@describes_job
 def submit(
     config: ConfigFile,
     file: Annotated[Path | None, typer.Argument(help="The job, as YAML or JSON.")] = None,
-    schema: options.SchemaFile = None,
     name: Annotated[str, typer.Option(help="Submitting a name again spends nothing.")] = "",
-    method: options.Method = None,
-    epsilon: options.Epsilon = None,
-    exact: options.Exact = False,
-    holdout: options.Holdout = None,
-    settings: options.Settings = None,
+    clients: Clients = None,
     dry_run: Annotated[
         bool,
         typer.Option("--dry-run", help="Say for free whether it fits, and how it would spend."),
     ] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Follow the job to its end.")] = False,
     as_json: AsJson = False,
+    *,
+    job: "JobOptions",
 ) -> None:
-    """Submit a job. Without a schema it takes that of the newest job."""
+    """Submit a job. Without --target or a schema, it takes the schema of the newest job."""
     from fedxai_core.errors import require
-    from fedxai_core.formats import safe
-    from fedxai_services.config import read_yaml
 
-    document = read_yaml(file) if file else {}
-    with connect(config) as remote:
-        if isinstance(document, dict) and (schema or "schema" not in document):
-            newest = "" if schema else remote.describe().schema
-            require(schema or newest, "the job needs --schema; `fedxai data check` drafts one")
-            document["schema"] = read_yaml(schema) if schema else json.loads(newest)
-        spec = options.build_spec(document, method, epsilon, exact, holdout, settings)
-        if dry_run:
-            plan = remote.plan(spec)
-            print(json.dumps(_plain(plan), indent=1)) if as_json else _print_plan(plan)
-            require(plan.fits, f"the job does not fit: {safe(plan.problem)}")
-            return
-        job = remote.submit(spec, name)
-        if not as_json:
-            print(job.name, flush=True)
-        if wait:
-            job = follow(remote.watch(job.name))
-        if as_json:
-            print(json.dumps(_plain(job), indent=1))
+    federation, options = fedxai.Federation(config), with_file(job, file)
+    if dry_run:
+        plan = federation.plan(clients=clients or (), **options)
+        _print_json(plan) if as_json else _print_plan(plan)
+        require(plan.fits, f"the job does not fit: {plan.problem}")
+        return
+    status = federation.submit(name, clients=clients or (), **options)
+    if not as_json:
+        print(status.name, flush=True)
+    if wait:
+        status = federation.wait(status.name)
+    if as_json:
+        _print_json(status)
 
 
 @app.command("list")
 def list_jobs(config: ConfigFile, as_json: AsJson = False) -> None:
     """List the jobs, oldest first."""
-    with connect(config) as remote:
-        jobs = remote.jobs()
-    print(json.dumps(list(map(_plain, jobs)), indent=1)) if as_json else _print_jobs(jobs)
+    jobs = fedxai.Federation(config).jobs()
+    _print_json(jobs) if as_json else _print_jobs(jobs)
 
 
 @app.command()
 def clients(config: ConfigFile, as_json: AsJson = False) -> None:
     """List the clients, and what is left of their budgets."""
-    with connect(config) as remote:
-        members = remote.describe().clients
-    print(json.dumps(list(map(_plain, members)), indent=1)) if as_json else _print_clients(members)
+    members = fedxai.Federation(config).clients()
+    _print_json(members) if as_json else _print_clients(members)
 
 
 @app.command()
 def status(config: ConfigFile, name: NameOrNewest = "", as_json: AsJson = False) -> None:
-    """Show one job."""
-    with connect(config) as remote:
-        job = remote.get(name or _newest(remote))
-    print(json.dumps(_plain(job), indent=1)) if as_json else _print_jobs([job])
+    """Show one job, and which clients took part."""
+    from fedxai_core.formats import labelled
+
+    job = fedxai.Federation(config).job(name)
+    if as_json:
+        _print_json(job)
+        return
+    _print_jobs([job])
+    for label, names in (("Clients", job.clients), ("Absent", job.absent)):
+        for line in labelled(label, ", ".join(names)):
+            print(line)
 
 
 @app.command()
 def watch(config: ConfigFile, name: NameOrNewest = "") -> None:
     """Follow a job to its end. The exit status is 0 if it succeeds."""
-    with connect(config) as remote:
-        _print_jobs([follow(remote.watch(name or _newest(remote)))])
+    _print_jobs([fedxai.Federation(config).wait(name)])
 
 
 @app.command()
 def cancel(config: ConfigFile, name: Name) -> None:
     """Cancel a job. What it has spent stays spent; the rest of its reservation is freed."""
-    with connect(config) as remote:
-        _print_jobs([remote.cancel(name)])
+    _print_jobs([fedxai.Federation(config).cancel(name)])
 
 
 @app.command()
@@ -188,18 +199,47 @@ def model(
     rules: Annotated[bool, typer.Option("--rules", help="Print it for people to read.")] = False,
 ) -> None:
     """Fetch a job's model file."""
+    from fedxai_core.model.file import decode_model
     from fedxai_security.durable.files import write_durably
 
-    with connect(config) as remote:
-        data = remote.model(name)
+    data = fedxai.Federation(config).result(name)
     if out:
         write_durably(out, data, 0o644)
     if rules:
-        from fedxai_core.explain.rules import rule_lines
-        from fedxai_core.explain.summary import summary
-        from fedxai_core.model.file import decode_model
-
-        fetched = decode_model(data)
-        print(*rule_lines(fetched), "", summary(fetched), sep="\n")
+        print_model(decode_model(data))
     elif not out:
         sys.stdout.buffer.write(data)
+
+
+@app.command()
+def promote(
+    config: ConfigFile,
+    job: Annotated[str, typer.Argument(help="A job that has succeeded.")],
+    name: Annotated[
+        str, typer.Option("--as", help="The name to serve it under. [default: the job's own]")
+    ] = "",
+) -> None:
+    """Serve a job's model in place of the present one."""
+    _print_served(fedxai.Federation(config).promote(job, name))
+
+
+@app.command()
+def withdraw(
+    config: ConfigFile,
+    job: Annotated[
+        str, typer.Argument(help="Refuse unless it is this job's model that is served.")
+    ] = "",
+    name: Annotated[str, typer.Option("--as", help="The name it is served under.")] = "default",
+) -> None:
+    """Stop serving the present model, and go back to the one before it."""
+    _print_served(fedxai.Federation(config).withdraw(job, name))
+
+
+@app.command()
+def prune(
+    config: ConfigFile,
+    keep: Annotated[int, typer.Option(min=1, max=10**9, help="How many of the newest stay.")],
+) -> None:
+    """Delete old model files. Each served model stays, and so does the one before it."""
+    pruned = fedxai.Federation(config).prune(keep)
+    print(f"Deleted the models of {', '.join(pruned)}." if pruned else "No model was deleted.")
