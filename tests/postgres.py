@@ -46,11 +46,13 @@ class Server:
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "-D", "data", "-m", "immediate")
 
-    def url(self, name):
-        return f"postgresql://fedxai:{self.password}@127.0.0.1:{self.port}/{name}"
+    def url(self, name, user="fedxai"):
+        return f"postgresql://{user}:{self.password}@127.0.0.1:{self.port}/{name}"
 
-    def database(self):
+    def database(self, superuser=True):
+        """A new database's URL. Managed servers give no `superuser`, only the database's owner."""
         name = f"test_{secrets.token_hex(4)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+            connection.execute(f"CREATE USER {name} PASSWORD '{self.password}'")
+            connection.execute(f"CREATE DATABASE {name} OWNER {name}")
+        return self.url(name, "fedxai" if superuser else name)

@@ -37,7 +37,7 @@ def _naming_failures() -> Iterator[None]:
 def run_aggregator(path: Path) -> None:
     import asyncio
 
-    from fedxai_services.aggregator.service import Aggregator
+    from fedxai_services.aggregator.service import run_on_disk
 
     config = load(path, AggregatorConfig)
 
@@ -47,7 +47,7 @@ def run_aggregator(path: Path) -> None:
 
             task = asyncio.create_task(Replica(config, config.database).run())
         else:
-            task = asyncio.create_task(Aggregator(config).run())
+            task = asyncio.create_task(run_on_disk(config))
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         with suppress(asyncio.CancelledError):
             await task

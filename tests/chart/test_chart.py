@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from fedxai_core.model.file import Method
-from fedxai_core.spec import JobSpec
+from fedxai_core.spec import JobSpec, NetworkOptions, RuleOptions
 from fedxai_security.identity import pki
 from fedxai_security.policy import Policy
 from fedxai_services.aggregator.config import AggregatorConfig
@@ -235,7 +235,7 @@ def test_a_client_can_be_stricter_than_the_defaults(render):
     assert config(objects, "client-south", ClientConfig).policy == Policy(4, 1e-6, True, 2)
 
 
-def test_a_new_member_restarts_nothing_and_a_new_policy_its_client(render):
+def test_a_new_member_or_policy_restarts_nothing_and_new_data_its_client(render):
     def changed(values):
         before, after = dict(pods(render(MODES["client"]))), dict(pods(render(values)))
         return [name for name in before if before[name] != after.get(name)]
@@ -243,7 +243,10 @@ def test_a_new_member_restarts_nothing_and_a_new_policy_its_client(render):
     members = [*SHARED["members"], {"name": "east", "ca": CA.public.decode()}]
     assert changed(MODES["client"] | {"members": members}) == []
     policy = {"clientDefaults": {"policy": {"allowExact": True}}}
-    assert changed(MODES["client"] | policy) == ["demo-client-north"]
+    assert changed(MODES["client"] | policy) == []
+    (north,) = MODES["client"]["clients"]
+    moved = north | {"data": north["data"] | {"file": "other.csv"}}
+    assert changed(MODES["client"] | {"clients": [moved]}) == ["demo-client-north"]
 
 
 def test_with_a_database_two_replicas_run_apart_under_a_disruption_budget(render):
@@ -340,6 +343,7 @@ def test_a_column_name_is_not_expanded_as_a_variable(render):
         ({"clients": [{"name": "north", "data": {"claim": "rows"}}]}, "file"),
         ({"clients": [{"name": "n", "data": {"claim": "c", "file": "f"}}]}, "--catalogue-out"),
         ({"retraining": {"spec": {"epsilion": 0.5}}}, "epsilion"),
+        ({"retraining": {"spec": {"rules": {"maxRulez": 5}}}}, "maxRulez"),
         ({"aggregator": {"backup": {"schedule": "@daily"}}}, "backup.claim"),
         ({"aggregator": {"route": {"kind": "Route"}}}, "aggregator.hosts"),
         ({"clients": [REAL, REAL]}, "north twice"),
@@ -369,6 +373,8 @@ def test_the_schemas_know_every_setting():
     own = {"release", "sample", "target", "outcome", "exposure", "modelName", "promote"}
     assert set(spec) == fields(JobSpec) - {"schemaShare"} | own
     assert set(known["job"]["properties"]) == set(spec) - {"release"}
+    for key, kind in ("rules", RuleOptions), ("network", NetworkOptions):
+        assert set(known["job"]["properties"][key]["propertyNames"]["enum"]) == fields(kind)
     for methods in spec["method"], known["job"]["properties"]["method"]:
         assert set(methods["enum"]) == set(get_args(Method))
 

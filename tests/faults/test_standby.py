@@ -23,7 +23,7 @@ def pair(make_rig, postgres):
     """The replica "other" leads. Its event loop stops before it logs a third sum, until the file
     `held` goes."""
     rig = make_rig()
-    use_database(rig, postgres.database())
+    use_database(rig, postgres.database(superuser=False))
     add_replica(rig, "other")
     rig.restart("other", ("hold", RELEASE, 3, rig.folder / "held"))
     rig.logs("other", "aggregator started")
@@ -61,7 +61,7 @@ def test_a_frozen_leader_that_wakes_with_a_sum_in_hand_cannot_fork_the_log(pair)
 
 def test_a_job_outlasts_a_restart_of_the_database(make_rig, postgres, right):
     rig = make_rig()
-    use_database(rig, postgres.database())
+    use_database(rig, postgres.database(superuser=False))
     rig.start_all()
     with rig.held("c1", EXACT):
         postgres.stop()
@@ -75,7 +75,7 @@ def test_a_job_outlasts_a_restart_of_the_database(make_rig, postgres, right):
 def test_the_state_moves_to_postgresql_and_back(rig, postgres):
     models = {"on-disk": rig.train(PRIVATE, "on-disk")}
     backup = fedxai(rig, "aggregator", "backup", "-")
-    use_database(rig, postgres.database())
+    use_database(rig, postgres.database(superuser=False))
     rig.restart("aggregator")
     rig.wait_for_clients()
     assert b"Restored 1 jobs" in fedxai(rig, "aggregator", "restore", "-", data=backup)

@@ -1,17 +1,24 @@
 """Full disks, damaged databases, upgrades, and backups."""
 
+import asyncio
 import resource
 import shutil
 import sqlite3
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from functools import partial
 
 import pytest
+import urllib3
+from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from fedxai_core.errors import FedxaiError
 from fedxai_core.model.file import decode_model
+from fedxai_services.aggregator.config import AggregatorConfig, KubernetesConfig
+from fedxai_services.aggregator.service import await_state
 from fedxai_services.cli.main import app
+from fedxai_services.config import load
 from tests.faults.rig import RELEASE, SECONDS
 from tests.security.harness import EXACT, PRIVATE
 from tests.services.federations import eventually
@@ -74,6 +81,30 @@ def test_a_damaged_database_stops_its_service_by_name_until_it_is_restored(rig, 
     assert b"Restored" in fedxai(rig, name, "restore", rig.folder / "backup")
     rig.start(name)
     assert rig.train(EXACT, "next") == rig.model() == right
+
+
+def test_in_a_pod_an_aggregator_with_damaged_state_waits_unready_for_its_restore(rig):
+    model = rig.train(EXACT)
+    backup = fedxai(rig, "aggregator", "backup", "-")
+    rig.kill("aggregator")
+    shutil.rmtree(rig.folder / "state/aggregator")
+    (rig.folder / "state/aggregator").mkdir()
+    (rig.folder / DATABASES["aggregator"]).write_bytes(b"\xff" * 4096)
+    config = load(rig.config("aggregator"), AggregatorConfig)
+    in_pod = replace(config, kubernetes=KubernetesConfig("release"))
+
+    def probe(path):
+        with suppress(urllib3.exceptions.HTTPError):
+            return urllib3.request("GET", f"http://{rig.monitor}/{path}", retries=False).status
+
+    with ThreadPoolExecutor() as pool:
+        opening = pool.submit(asyncio.run, await_state(in_pod))
+        try:
+            assert (eventually(lambda: probe("healthz")), probe("readyz")) == (200, 503)
+        finally:
+            fedxai(rig, "aggregator", "restore", "-", data=backup)
+    with closing(opening.result().store) as store:
+        assert store.model("job") == model
 
 
 def test_damage_that_shows_only_later_stops_the_aggregator_by_name(rig):

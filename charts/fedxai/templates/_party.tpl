@@ -51,7 +51,8 @@ spec:
     matchLabels: {{ toJson $selector }}
   template:
     metadata:
-      {{- include "fedxai.podMetadata" (list $root $selector (dict "checksum/config" (toJson $config | sha256sum))) | nindent 6 }}
+      {{- /* A client takes up a new policy while it runs. */}}
+      {{- include "fedxai.podMetadata" (list $root $selector (dict "checksum/config" (omit $config "policy" | toJson | sha256sum))) | nindent 6 }}
     spec:
       {{- include "fedxai.pod" (list $root .key) | nindent 6 }}
       containers:

@@ -17,6 +17,14 @@ _MOUNTS = Path("/proc/self/mounts")
 _JOURNALS = "-wal", "-journal"
 
 
+class InUse(FedxaiError):
+    pass
+
+
+class NeedsOwner(FedxaiError):
+    """A party's state cannot be used until its owner has done what the message says."""
+
+
 def _is_local(path: Path) -> bool:
     """Whether the kernel says that the file is on a disk of this host."""
     lines = _MOUNTS.read_bytes().splitlines() if _MOUNTS.exists() else []
@@ -74,10 +82,6 @@ def _check(db: sqlite3.Connection) -> None:
     )
 
 
-class InUse(FedxaiError):
-    pass
-
-
 class Database(sqlite3.Connection):
     """`migrations[v]` is the SQL that takes format version v to v + 1.
 
@@ -100,7 +104,7 @@ class Database(sqlite3.Connection):
             self._prepare(migrations)
         except (sqlite3.DatabaseError, FedxaiError) as error:
             self.close()
-            raise FedxaiError(f"cannot open {path}: {error}") from None
+            raise NeedsOwner(f"cannot open {path}: {error}") from None
 
     def _prepare(self, migrations: Sequence[str]) -> None:
         _check(self)

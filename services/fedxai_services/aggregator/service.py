@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import closing
+from contextlib import closing, suppress
 
 import grpc
+from prometheus_client import CollectorRegistry
 
 from fedxai_core import limits
 from fedxai_core.errors import FedxaiError
 from fedxai_proto.v1 import fedxai_pb2_grpc as stubs
+from fedxai_security.durable.database import InUse, NeedsOwner
 from fedxai_security.identity.roster import ROLES
 from fedxai_services.aggregator.api import Api
 from fedxai_services.aggregator.config import AggregatorConfig
@@ -116,3 +118,23 @@ class Aggregator:
         finally:
             self.listening = False
             await server.stop(None)
+
+
+async def await_state(config: AggregatorConfig) -> Aggregator:
+    """A pod waits for its owner, alive and unready, since `fedxai restore` must run in it."""
+    try:
+        return Aggregator(config)
+    except NeedsOwner as error:
+        if not config.kubernetes:
+            raise
+        log.error(f"waiting for its owner: {error}")
+    with monitoring(config.monitor, CollectorRegistry(), lambda: False):
+        while True:
+            await asyncio.sleep(REFRESH_SECONDS)
+            with suppress(NeedsOwner, InUse):
+                return Aggregator(config)
+
+
+async def run_on_disk(config: AggregatorConfig) -> None:
+    """Serves from the SQLite file in `config.state` until it is cancelled."""
+    await (await await_state(config)).run()

@@ -25,7 +25,7 @@ USUAL = Holdout("RMSE", 2.0, 0.1)
 
 @pytest.fixture
 def url(postgres, tmp_path):
-    (tmp_path / "url").write_text(postgres.database() + "\n")
+    (tmp_path / "url").write_text(postgres.database(superuser=False) + "\n")
     return tmp_path / "url"
 
 
