@@ -37,7 +37,7 @@ POINTS = [
         ("c1", f"{LEDGER}._append", 2),
         ("c1", f"{LEDGER}.keep", 2),
     ),
-    ("aggregator", f"{STORE}._insert", "after", 3),
+    ("aggregator", "fedxai_services.storage.signed_log.seal", "after", 3),
     ("aggregator", "fedxai_services.aggregator.tally:Tally.add", "after", 11),
     ("c1", f"{LEDGER}._insert", "after", 2),
     ("c1", ANCHOR, "before", 1),

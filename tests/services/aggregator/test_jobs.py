@@ -93,7 +93,7 @@ def test_a_private_job_goes_on_inside_its_epsilon_when_a_client_leaves_for_good(
     federation = federation_of(tmp_path, PARTS, graceSeconds=0.3)
     answer, answered = Gate.answer, []
 
-    def leaving(gate, view, query):
+    def leaving(gate, view, query=None):
         if gate.keys.party.name == "c2":
             answered.append(view)
             if len(answered) == 8:
@@ -112,7 +112,7 @@ def test_a_private_job_goes_on_inside_its_epsilon_when_a_client_leaves_for_good(
 
 
 def test_refusals_name_the_client_and_cost_nothing(tmp_path):
-    federation = federation_of(tmp_path, PARTS[:3], policy={"epsilon": 5})
+    federation = federation_of(tmp_path, PARTS[:3], policy={"epsilon": 5, "maxJobEpsilon": 6})
     with in_threads(federation) as (_, clients), federation.remote() as remote:
         plan = remote.plan(PRIVATE)
         assert plan.fits and sum(step.share for step in plan.steps) == pytest.approx(1)
