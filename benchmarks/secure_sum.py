@@ -13,8 +13,8 @@ from fedxai_core.codec import digest, pack, unpack
 from fedxai_core.queries.base import Block, SgdQuery
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_security.identity import pki
-from fedxai_security.identity.roster import Credentials, Identity, Roster
 from fedxai_security.identity import roster as roster_module
+from fedxai_security.identity.roster import Credentials, Identity, Roster
 from fedxai_security.secure_sum.fixed_point import Layout
 from fedxai_security.secure_sum.keys import KeyRing
 from fedxai_security.secure_sum.masks import Pairing, mask

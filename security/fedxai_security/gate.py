@@ -170,8 +170,8 @@ class Gate:
             else:
                 self._pay(job, Charge("open", b"", Cost()), floor=True)
                 self.pool.job_opened()
-                offer = slots.offer
-                effect = timing.effect_on_opening(offer.rows_per_person, len(offer.columns))
+                values = len(slots.offer.columns) + terms.spec.schema.operations
+                effect = timing.effect_on_opening(slots.offer.rows_per_person, values)
                 with self._covered(job, effect):
                     job.rows = private_rows(slots, terms.spec, secret)
             self._job = job
@@ -260,6 +260,7 @@ class Gate:
             query = decode_query(data)
             if job.terms.cost is None or isinstance(query, SgdQuery):
                 insist(not sensitivity, "view", "the query takes no noise")
+                insist(not query.needs_noise, "policy", "subgroups need noise")
             else:
                 problem = f"the query {query.kind} can be answered only in an exact job"
                 insist(isinstance(query, RowQuery), "policy", problem)

@@ -26,12 +26,16 @@ class Block:
     Without noise nothing is clipped, and the bounds only fix the range: a client's total must lie
     within `Ask.rows * left_bound * right_bound`, or the job fails by name. The fixed-point step
     is at most that range times the cohort's size over 2^61.
+
+    In a `symmetric` block, `right` is `left`. With noise only one triangle travels, and the sum
+    arrives as if every entry had been noised and the matrix then averaged with its transpose.
     """
 
     shape: tuple[int, int, int]
     left_bound: float = 1.0
     right_bound: float = 1.0
     share: float = 1.0
+    symmetric: bool = False
 
     @property
     def size(self) -> int:
@@ -65,6 +69,11 @@ class Query(Value, frozen=True, tag_field="kind", tag=str.lower):
     @property
     def kind(self) -> str:
         return type(self).__name__.lower()
+
+    @property
+    def needs_noise(self) -> bool:
+        """Whether exact jobs must refuse it, as two exact subgroups can isolate a person."""
+        return False
 
     def blocks(self) -> tuple[Block, ...]:
         raise NotImplementedError

@@ -6,15 +6,15 @@ included, but keeps no ledger and protects nobody.
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from fedxai_core import limits
 from fedxai_core.codec import Ints, pack
 from fedxai_core.errors import require
-from fedxai_core.learning.base import Ask, Sums, drive
+from fedxai_core.learning.base import Ask, Context, Learner, Sums, drive
 from fedxai_core.learning.job import learn
-from fedxai_core.model.file import Model
 from fedxai_core.queries.base import RowQuery, SgdQuery
 from fedxai_core.queries.registry import decode_query
 from fedxai_core.schema import Rows
@@ -24,6 +24,8 @@ from fedxai_security.privacy.accounting import cost_of, delta_per_computation
 from fedxai_security.privacy.job_rows import PrivateRows, padded_size, weigh
 from fedxai_security.secure_sum.schedule import Schedule
 from fedxai_security.secure_sum.views import Terms, default_colluders
+
+T = TypeVar("T")
 
 
 def in_slots(rows: Rows, most: int = limits.ROWS_PER_PERSON) -> PrivateRows:
@@ -45,7 +47,8 @@ def rehearse(
     rows: Rows,
     clients: int = 5,
     add_noise: Callable[[Ints, float], Ints] | None = None,
-) -> Model:
+    learner: Callable[[JobSpec, Context], Learner[T]] = learn,  # type: ignore[assignment]
+) -> T:
     """Integer sums do not depend on who holds which row, so the rows stay pooled, and the
     clients' shares of noise are drawn as one. For DP-SGD persons are dealt to the clients in turn.
 
@@ -92,4 +95,4 @@ def rehearse(
         schedule.completed(ask)
         return sums
 
-    return drive(learn(spec, schedule.context()), answer)
+    return drive(learner(spec, schedule.context()), answer)

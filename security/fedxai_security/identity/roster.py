@@ -44,6 +44,7 @@ class Identity(NamedTuple):
         return f"spiffe://{self.federation}/{self.role}/{self.name}"
 
 
+@lru_cache(maxsize=4 * limits.CLIENTS)
 def identity_of(certificate: x509.Certificate | x509.CertificateSigningRequest) -> Identity:
     """The name that a certificate claims. Only `Roster.identify` says whether to believe it."""
     try:

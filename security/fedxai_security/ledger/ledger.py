@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from fedxai_core.codec import digest, pack
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.schema import fold
-from fedxai_security.durable.database import Database
+from fedxai_security.durable.database import Database, NeedsOwner
 from fedxai_security.identity.chain import Sealed, seal
 from fedxai_security.identity.roster import Credentials
 from fedxai_security.ledger.anchor import Anchor
@@ -48,10 +48,6 @@ def read_ledger(folder: Path) -> list[Sealed[Entry]]:
         raise FedxaiError(f"cannot read the ledger in {folder}: {error}") from None
     require(rows, f"the ledger in {folder} is empty")
     return [read_entry(data) for (data,) in rows]
-
-
-class NeedsOwner(FedxaiError):
-    """The ledger cannot be used until its owner has done what the message says."""
 
 
 class Ledger:

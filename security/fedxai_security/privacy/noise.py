@@ -10,6 +10,9 @@ by at most sqrt(sum of r_b^4). `radii` keeps that within the sensitivity. Nobody
 changes, because factors are computed row by row, m depends on one person's rows alone, and sums
 are exact: below 2^53 within a span of 2^16 rows, and below 2^62 over every row of every client.
 
+A symmetric block M is sent as twice its entries above the diagonal, and two copies of the diagonal.
+That is linear, and has sqrt(2) times the norm of M, so such a block counts as 2 r_b^4 in the sum.
+
 Every client adds a discrete Gaussian of deviation SCALE. With h honest clients, a sum of
 sensitivity D is therefore D^2 / (2 h SCALE^2)-zCDP (Kairouz, Liu and Steinke 2021, Theorem 1 of
 arXiv 2102.06387, whose extra term is of the order of exp(-SCALE^2)).
@@ -53,10 +56,33 @@ def radii(blocks: Sequence[Block], sensitivity: int) -> list[int]:
     """Each block's r. Raises if rounding to integers cannot keep within the sensitivity."""
     require(0 < sensitivity <= LARGEST_SENSITIVITY, "the sensitivity is out of range")
     whole = math.fsum(block.share for block in blocks)
-    parts = (sensitivity * math.sqrt(block.share / whole) for block in blocks)
+    parts = (sensitivity * math.sqrt(b.share / whole / (1 + b.symmetric)) for b in blocks)
     found = [math.isqrt(max(1, math.floor(part) - 1)) for part in parts]
-    require(sum(r**4 for r in found) <= sensitivity**2, "the sensitivity is too small to round to")
+    squared = sum((1 + block.symmetric) * r**4 for block, r in zip(blocks, found, strict=True))
+    require(squared <= sensitivity**2, "the sensitivity is too small to round to")
     return found
+
+
+def noised_size(block: Block) -> int:
+    """How many of a noised answer's values belong to this block."""
+    groups, width, _ = block.shape
+    return groups * width * (width + 3) // 2 if block.symmetric else block.size
+
+
+def _folded(total: Ints) -> Ints:
+    diagonal = np.diagonal(total, axis1=1, axis2=2)
+    above = total[:, *np.triu_indices(total.shape[1], 1)]
+    return np.hstack([diagonal, diagonal, 2 * above])
+
+
+def _unfolded(values: Floats, block: Block) -> Floats:
+    groups, width, _ = block.shape
+    first, second, above = np.hsplit(values.reshape(groups, -1) / 2, [width, 2 * width])
+    matrices = np.zeros(block.shape)
+    matrices[:, *np.triu_indices(width, 1)] = above
+    matrices += matrices.transpose(0, 2, 1)
+    matrices[:, *np.diag_indices(width)] = first + second
+    return matrices
 
 
 def _integers(vectors: Floats, bound: float, radius: Floats) -> Floats:
@@ -77,14 +103,14 @@ def _clipped(factors: Factors, block: Block, radius: Floats) -> Factors:
     shapes = [(ones if side is None else side).shape for side in (left, right)]
     if shapes != [(len(radius), width) for width in block.shape[1:]]:
         raise ValueError("the query's factors do not fit its blocks")
-    if right is None and block.right_bound == 1:
+    if right is None and block.right_bound == 1 and not block.symmetric:
         if left is None and block.left_bound == 1:
             return Factors(radius[:, None], None, group)
         left = ones if left is None else left
         return Factors(_integers(left, block.left_bound, radius), None, group)
     root = np.floor(np.sqrt(radius))
     lefts = _integers(ones if left is None else left, block.left_bound, root)
-    if right is left and block.right_bound == block.left_bound:
+    if block.symmetric:
         return Factors(lefts, lefts, group)
     rights = _integers(ones if right is None else right, block.right_bound, root)
     return Factors(lefts, rights, group)
@@ -106,9 +132,12 @@ def clipped_total(query: RowQuery, table: PrivateRows, sensitivity: int) -> Ints
             for block, square, total, factors in zip(blocks, squares, totals, answers, strict=True):
                 radius = np.floor(counted[slots] * square / m)
                 add_products(total, _clipped(factors, block, radius), chunk)
-        return [total.astype(np.int64).ravel() for total in totals]
+        return [total.astype(np.int64) for total in totals]
 
-    return np.concatenate(added_up(same_work(add), len(counted), SPAN_ROWS // chunk * chunk))
+    sums = zip(
+        blocks, added_up(same_work(add), len(counted), SPAN_ROWS // chunk * chunk), strict=True
+    )
+    return np.concatenate([(_folded(s) if block.symmetric else s).ravel() for block, s in sums])
 
 
 @cache
@@ -135,9 +164,9 @@ def sampler() -> Callable[[Ints, float], Ints]:
 def decode_noised(total: Ints, blocks: Sequence[Block], sensitivity: int, cohort: int) -> Sums:
     """A noised sum of `cohort` clients' `clipped_total`s, back in the query's units."""
     steps = [b.bound / r**2 for b, r in zip(blocks, radii(blocks, sensitivity), strict=True)]
-    parts = np.split(total, np.cumsum([block.size for block in blocks])[:-1])
+    parts = np.split(total, np.cumsum([noised_size(block) for block in blocks])[:-1])
     values = [
-        np.multiply(part.reshape(block.shape), step, dtype=np.float64)
+        _unfolded(part * step, block) if block.symmetric else (part * step).reshape(block.shape)
         for part, block, step in zip(parts, blocks, steps, strict=True)
     ]
     return Sums(values, [SCALE * math.sqrt(cohort) * step for step in steps], cohort)

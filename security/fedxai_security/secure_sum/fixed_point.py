@@ -16,7 +16,7 @@ from fedxai_core.codec import Floats, Ints
 from fedxai_core.errors import require
 from fedxai_core.learning.base import Sums
 from fedxai_core.queries.base import Query, SgdQuery
-from fedxai_security.privacy.noise import decode_noised
+from fedxai_security.privacy.noise import decode_noised, noised_size
 from fedxai_security.secure_sum.masks import Words
 from fedxai_security.secure_sum.views import View
 
@@ -33,7 +33,7 @@ class Layout:
         narrow = isinstance(query, SgdQuery)
         self._signed = np.dtype("<i4" if narrow else "<i8")
         self.dtype = np.dtype("<u4" if narrow else "<u8")
-        self._values = sum(block.size for block in self._blocks)
+        self._values = sum(noised_size(b) if view.sensitivity else b.size for b in self._blocks)
         self.size = self._values + (CONTROLS if view.sensitivity else 0) + _TRAILER
         self.ranges = [block.bound * (1 if narrow else max(1, view.rows)) for block in self._blocks]
         # The whole cohort at the edge of the range, each rounded up, still fits a signed word.

@@ -20,11 +20,11 @@ from fedxai_core.errors import FedxaiError, require
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_proto.v1.fedxai_pb2_grpc import FederationStub
-from fedxai_security.durable.database import InUse
+from fedxai_security.durable.database import InUse, NeedsOwner
 from fedxai_security.gate import Gate
 from fedxai_security.identity.roster import Signed, load_certificate
 from fedxai_security.ledger.anchor import Anchor, FileAnchor
-from fedxai_security.ledger.ledger import Ledger, NeedsOwner
+from fedxai_security.ledger.ledger import Ledger
 from fedxai_security.privacy import noise
 from fedxai_security.secure_sum.keys import KEY_SECONDS
 from fedxai_services.client.metrics import ClientMetrics

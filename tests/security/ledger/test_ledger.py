@@ -14,9 +14,10 @@ from fedxai_core.errors import FedxaiError
 from fedxai_core.queries.count import Count
 from fedxai_core.schema import Rows
 from fedxai_security.audit.testbed import slots_of
+from fedxai_security.durable.database import NeedsOwner
 from fedxai_security.ledger.anchor import FileAnchor
 from fedxai_security.ledger.entries import Charge
-from fedxai_security.ledger.ledger import FILE, Ledger, NeedsOwner, read_ledger
+from fedxai_security.ledger.ledger import FILE, Ledger, read_ledger
 from fedxai_security.policy import Policy, Refusal
 from fedxai_security.privacy import noise
 from fedxai_security.privacy.accounting import Cost, Sgd

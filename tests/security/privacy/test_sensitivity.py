@@ -130,6 +130,36 @@ def test_a_sum_is_per_person_and_unbiased_by_their_number_of_rows(shape):
     np.testing.assert_allclose(*totals, rtol=2e-3)
 
 
+class Gram(RowQuery, frozen=True):
+    symmetric: bool = True
+
+    def blocks(self):
+        return (Block((2, 4, 4), symmetric=self.symmetric),)
+
+    def factors(self, rows):
+        return [Factors(rows.x, rows.x, rows.y.astype(int))]
+
+
+@pytest.mark.parametrize("row", [(9, 0, 0, 0), (9, -9, 9, 9), (9, 5, 0, 1)])
+def test_one_triangle_uses_the_whole_sensitivity_and_no_more(row):
+    table = in_slots(Rows(np.array([row], float), np.ones(1)))
+    assert 0.99 * 2**60 < squared_norm(clipped_total(Gram(), table, 2**30)) <= 2**60
+
+
+def test_one_triangle_gives_the_same_matrix_with_the_same_noise():
+    rng = np.random.default_rng(0)
+    rows = Rows(rng.uniform(-0.5, 0.5, (300, 4)), rng.integers(0, 2, 300).astype(float))
+    spreads = []
+    for query in Gram(), Gram(symmetric=False):
+        total = clipped_total(query, in_slots(rows), 2**26)
+        noised = total + rng.normal(0, 2**26, (3000, len(total))).astype(int)
+        sums = [decode_noised(words, query.blocks(), 2**26, 1) for words in (total, *noised)]
+        exact, *matrices = (each.values[0] for each in sums)
+        np.testing.assert_allclose(exact, query.total(rows)[0], atol=0.02)
+        spreads.append(np.std(matrices + np.swapaxes(matrices, 2, 3), axis=0))
+    np.testing.assert_allclose(*spreads, rtol=0.08)
+
+
 def test_a_sensitivity_too_small_to_round_to_is_refused():
     with pytest.raises(FedxaiError, match="too small"):
         radii(Count().blocks() * 10, 3)
