@@ -10,6 +10,7 @@ import numpy as np
 
 from fedxai_core import limits
 from fedxai_core.codec import Bools, Floats
+from fedxai_core.derived import blanked, look_up, values_of
 from fedxai_core.errors import require
 from fedxai_core.filters import Comparison
 from fedxai_core.offer import Offer, OfferedColumn
@@ -21,13 +22,6 @@ Reader = Callable[[Floats], Floats]
 Test = Callable[[Floats], Bools]
 
 _ORDERS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
-_BLANK_IF = np.array([0.0, np.nan])
-
-
-def blanked(where: Bools, values: Floats) -> Floats:
-    """`values`, with NaN at these places."""
-    result: Floats = values + _BLANK_IF.take(where.view(np.uint8))
-    return result
 
 
 def _key(level: str) -> float | str:
@@ -50,7 +44,7 @@ def _place(level: str, levels: Sequence[str]) -> int:
 def _looking_up(place: int, table: Sequence[float]) -> Reader:
     """`table` has an entry for each level, then for any other, and then for a missing cell."""
     entries = np.array(table)
-    return lambda values: entries.take(np.fmin(values[place], len(entries) - 1).astype(np.intp))
+    return lambda values: look_up(values[place], entries)
 
 
 def _numbers(levels: Sequence[str], problem: str) -> list[float]:
@@ -90,7 +84,17 @@ def _number_reader(place: int, offered: OfferedColumn, column: Column) -> Reader
     return read
 
 
+def _leaves(column: Column) -> list[Column]:
+    """`Column.sources`, but with each of several readings of one name."""
+    return (
+        [leaf for of in column.derived.of for leaf in _leaves(of)] if column.derived else [column]
+    )
+
+
 def _reader(offer: Offer, column: Column) -> Reader:
+    if column.derived:
+        sources = {source: _reader(offer, source) for source in _leaves(column)}
+        return lambda values: values_of(column, lambda c: sources[c](values), values.shape[1])
     place = offer.place(column.name)
     offered = offer.columns[place]
     limits.check(len(column.missing), limits.LEVELS, f"missing markers in {column.name!r}")
