@@ -12,6 +12,7 @@ from fedxai_core.model.file import Method
 from fedxai_core.spec import JobSpec, NetworkOptions, RuleOptions
 from fedxai_security.identity import pki
 from fedxai_security.policy import Policy
+from fedxai_services.aggregator import trainingjobs
 from fedxai_services.aggregator.config import AggregatorConfig
 from fedxai_services.config import CallerConfig, ClientConfig, convert
 from fedxai_services.network.trust import load_roster
@@ -370,8 +371,8 @@ def test_the_schemas_know_every_setting():
     assert set(known["policy"]["properties"]) == fields(Policy)
     (version,) = yaml.safe_load((CHART / "crds/trainingjob.yaml").read_text())["spec"]["versions"]
     spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
-    own = {"release", "sample", "target", "outcome", "exposure", "modelName", "promote"}
-    assert set(spec) == fields(JobSpec) - {"schemaShare"} | own
+    own = {*trainingjobs._OWN_KEYS, *trainingjobs._OPTIONS}
+    assert set(spec) == fields(JobSpec) - {"schemaShare", "study"} | own
     assert set(known["job"]["properties"]) == set(spec) - {"release"}
     for key, kind in ("rules", RuleOptions), ("network", NetworkOptions):
         assert set(known["job"]["properties"][key]["propertyNames"]["enum"]) == fields(kind)

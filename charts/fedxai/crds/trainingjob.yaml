@@ -38,8 +38,6 @@ spec:
                   message: give schema or sample, not both
                 - rule: "!(has(self.target) && (has(self.schema) || has(self.sample) && self.sample))"
                   message: target takes the place of schema and sample
-                - rule: has(self.target) || !(has(self.outcome) || has(self.exposure))
-                  message: outcome and exposure go with target; a schema holds its own
               properties:
                 release:
                   description: The Helm release, in this namespace, whose aggregator runs the job.
@@ -55,6 +53,22 @@ spec:
                 target:
                   description: Predict this column from the others that every client offers.
                   type: string
+                inputs:
+                  description: The columns to predict from; all that are usable unless given.
+                  type: array
+                  items: {type: string}
+                derive:
+                  description: Further inputs, each written as for `fedxai job submit --derive`.
+                  type: array
+                  items: {type: string}
+                rising:
+                  description: Inputs with which an additive model may only rise.
+                  type: array
+                  items: {type: string}
+                falling:
+                  description: Inputs with which an additive model may only fall.
+                  type: array
+                  items: {type: string}
                 outcome:
                   description: What the target is; by its levels unless given.
                   type: string
@@ -79,9 +93,9 @@ spec:
                 rowsPerPerson: {description: The most rows used of one person., type: integer}
                 rowFloor: {description: The fewest rows behind an exact rule., type: integer}
                 filter:
-                  description: Comparisons that a row must pass. Only a private job may have any.
+                  description: Conditions on the rows of a private job, such as "age >= 18".
                   type: array
-                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                  items: {type: string}
                 clients:
                   description: The clients of a private job; the whole roster unless given.
                   type: array

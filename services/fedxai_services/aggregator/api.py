@@ -94,7 +94,7 @@ class Api:
 
     async def Describe(self, _: pb.DescribeRequest, context: Context) -> pb.Description:
         async with self._serving(context, *ROLES) as certificate:
-            roster, newest = self._hub.trust.roster, self._store.newest_job()
+            roster, newest = self._hub.trust.roster, self._store.newest_training()
             clients = [member(self._hub, name) for name in roster.clients]
             if identity_of(certificate).role not in _READERS:
                 clients = [pb.Member(name=c.name, connected=c.connected) for c in clients]
@@ -151,7 +151,7 @@ class Api:
     async def GetModel(self, request: pb.JobName, context: Context) -> None:
         async with self._serving(context, *_READERS) as certificate:
             name = request.name
-            job = self._jobs.get(name) if name else self._store.newest_job("succeeded")
+            job = self._jobs.get(name) if name else self._store.newest_training("succeeded")
             if job is None:
                 raise NoSuchJob("no job has succeeded yet")
             model = self._model(job)

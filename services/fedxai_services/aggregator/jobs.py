@@ -2,7 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from msgspec import structs
 
 from fedxai_core.errors import FedxaiError
 from fedxai_core.model.file import Model, encode_model
+from fedxai_core.offer import Offer
 from fedxai_core.spec import JobSpec
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_services.aggregator.admission import Quorum
@@ -33,6 +35,10 @@ class NoSuchJob(FedxaiError):
     pass
 
 
+class Unheard(Exception):
+    """A job's columns depend on clients that have not joined yet. It may be tried again."""
+
+
 def _result_of(model: Model) -> Result:
     measure = model.headline
     holdout = measure and Holdout(measure.label, measure.value, measure.margin)
@@ -45,7 +51,7 @@ class Jobs:
     def __init__(self, config: AggregatorConfig, hub: Hub, store: Store, metrics: Metrics) -> None:
         self._config, self._hub, self._store, self._metrics = config, hub, store, metrics
         self.changed = Signal()
-        self._current, self._step = "", ""
+        self._current, self._step, self._began = "", "", time.monotonic()
         self._task: asyncio.Task[None] | None = None
 
     def get(self, name: str) -> Job:
@@ -87,6 +93,18 @@ class Jobs:
         """Nobody counts as absent before the first sum."""
         roster = self._hub.trust.roster.clients if clients else ()
         return tuple(name for name in roster if name not in clients)
+
+    def offers(self, clients: Sequence[str]) -> Mapping[str, Offer]:
+        """What these `clients`, or else the roster's, have offered since the aggregator started.
+        After the grace period some are enough, as they are for a private job."""
+        roster = self._hub.trust.roster.clients
+        wanted = [name for name in roster if name in clients] or roster
+        offers = {name: self._hub.offers[name] for name in wanted if name in self._hub.offers}
+        early = time.monotonic() - self._began < self._config.grace_seconds
+        if not offers or (early and len(offers) < len(wanted)):
+            missing = ", ".join(name for name in wanted if name not in offers) or "a client"
+            raise Unheard(f"waiting for {missing} to join and list its columns")
+        return offers
 
     def submit(
         self,

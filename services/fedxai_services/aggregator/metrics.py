@@ -170,7 +170,7 @@ class Metrics(Exporter):
             self._free_since = job.ended_at or 0
 
     def _show_model(self) -> None:
-        job, model = self._store.newest_job("succeeded"), None
+        job, model = self._store.newest_training("succeeded"), None
         try:
             model = decode_model(self._store.model(job.name) or b"") if job else None
         except FedxaiError as error:

@@ -61,5 +61,5 @@ def decide(store: Store, job: Job, holdout: Holdout | None) -> Decision:
 
 def promote_on_upgrade(store: Store) -> None:
     """Format version 1 knew no promotions, and served the model of the newest success."""
-    if not store.models.stacks() and (newest := store.newest_job("succeeded")):
+    if not store.models.stacks() and (newest := store.newest_training("succeeded")):
         store.models.promote(newest.name, DEFAULT_MODEL_NAME, "upgrade")

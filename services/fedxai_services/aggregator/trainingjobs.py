@@ -11,16 +11,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
-from pathlib import Path
+from typing import cast
 
 from fedxai_core.codec import digest
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import figure, safe
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables.sample import sample_schema
-from fedxai_services.aggregator.jobs import Jobs
+from fedxai_services.aggregator.jobs import Jobs, Unheard
 from fedxai_services.aggregator.promotion import describe
-from fedxai_services.config import convert
+from fedxai_services.job_options import JobOptions, job_spec
 from fedxai_services.kube.api import TRAINING_JOB, ApiError, Namespace, Object
 from fedxai_services.logs import log
 from fedxai_services.storage.errors import StorageError
@@ -31,7 +31,9 @@ _OWNER = "trainingjob/"
 _ENDED = ("Succeeded", "Failed", "Cancelled")
 _BUSY_SECONDS, _RETRY_SECONDS, _IDLE_SECONDS = 0.5, 5.0, 300.0
 _MESSAGE_LENGTH = 1000
-_OWN_KEYS = "release", "modelName", "promote"
+_OWN_KEYS = "release", "modelName", "promote", "sample"
+# These are as on the command line. The other keys are a `JobSpec`'s own.
+_OPTIONS = "target", "inputs", "outcome", "exposure", "rising", "falling", "filter", "derive"
 _LOST = (
     "the aggregator has lost this job. Restore a backup that holds it, or delete this TrainingJob "
     "and create it again, which spends budget again"
@@ -40,16 +42,6 @@ _LOST = (
 
 def _owner(resource: Object) -> str:
     return f"{_OWNER}{resource['metadata']['name']}/{resource['metadata']['uid']}"
-
-
-def _spec(resource: Object, earlier: Job | None) -> JobSpec:
-    document = {key: value for key, value in resource["spec"].items() if key not in _OWN_KEYS}
-    if document.pop("sample", False):
-        document["schema"] = sample_schema()
-    elif "schema" not in document:
-        require(earlier, "the first job needs spec.schema; `fedxai job columns` drafts one")
-        document["schema"] = earlier and earlier.spec.schema
-    return convert(document, JobSpec, Path("spec"))
 
 
 def _events(status: Object) -> Iterator[tuple[str, str]]:
@@ -132,6 +124,17 @@ class Controller:
                 await asyncio.to_thread(self._report, resource, status)
         return busy
 
+    def _spec(self, resource: Object, earlier: Job | None) -> JobSpec:
+        """With no columns of its own, it takes those of the `earlier` job."""
+        given = resource["spec"]
+        settings = {key: given[key] for key in given.keys() - {*_OWN_KEYS, *_OPTIONS}}
+        options = {key: given[key] for key in given.keys() & _OPTIONS} | {"settings": settings}
+        from_catalogues = given.keys() & {"target", "filter", "derive"}
+        offers = self._jobs.offers(given.get("clients", ())) if from_catalogues else {}
+        newest = sample_schema() if given.get("sample") else earlier and earlier.spec.schema
+        require(newest or given.keys() & {"target", "schema"}, "the first job needs spec.target")
+        return job_spec(cast(JobOptions, options), offers, newest)
+
     def _submit(self, resource: Object) -> Job:
         """A TrainingJob made again finds its model if it had one, and tries again if not.
 
@@ -142,10 +145,10 @@ class Controller:
         attempts = count(2)
         while (job := self._store.job(name)) or self._store.is_lost(name):
             done = job and job.phase == "succeeded" and job.model_name == model_name
-            if job and done and job.spec == _spec(resource, job):
+            if job and done and job.spec == self._spec(resource, job):
                 return job
             name = f"{wanted[:58]}.{next(attempts)}"
-        spec = _spec(resource, self._store.newest_job())
+        spec = self._spec(resource, self._store.newest_training(prefer=model_name))
         promote = resource["spec"].get("promote", "IfFirst")
         return self._jobs.submit(name, spec, _owner(resource), model_name, promote)
 
@@ -159,6 +162,8 @@ class Controller:
                 return {"phase": "Failed", "message": _LOST, **remembered}
         try:
             job = job or self._submit(resource)
+        except Unheard as error:
+            return {"phase": "Pending", "message": str(error)[:_MESSAGE_LENGTH]}
         except FedxaiError as error:
             return {"phase": "Failed", "message": safe(str(error))[:_MESSAGE_LENGTH]}
         seen, holdout = self._jobs.status(job, served), job.result.holdout

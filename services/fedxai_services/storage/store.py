@@ -67,6 +67,12 @@ class Store:
         clause = "WHERE phase = coalesce(?, phase) ORDER BY number DESC LIMIT 1"
         return next(iter(self._jobs(clause, phase)), None)
 
+    def newest_training(self, phase: str | None = None, prefer: str = "") -> Job | None:
+        """Of the jobs that make a model. Those with the model name `prefer` come first."""
+        where = "WHERE phase = coalesce(?, phase) AND model_name != ''"
+        order = "ORDER BY model_name = ? DESC, number DESC LIMIT 1"
+        return next(iter(self._jobs(f"{where} {order}", phase, prefer)), None)
+
     def unfinished(self) -> list[Job]:
         return self._jobs("WHERE phase IN ('queued', 'running') ORDER BY number")
 

@@ -13,6 +13,7 @@ import kubernetes
 import pytest
 
 from fedxai_core.errors import FedxaiError
+from fedxai_core.tables.sample import sample_catalogue
 from fedxai_security.identity import pki
 from fedxai_security.identity.chain import seal
 from fedxai_security.identity.roster import Credentials, Identity
@@ -177,7 +178,7 @@ class TestController:
     @pytest.fixture(autouse=True)
     def aggregator(self, api, federation):
         aggregator = Aggregator(load(federation.config("aggregator"), AggregatorConfig))
-        self.api, self.store = api, aggregator.store
+        self.api, self.store, self.offers = api, aggregator.store, aggregator.hub.offers
         self.controller = trainingjobs.Controller(api.namespace, "r", aggregator.jobs, self.store)
         yield
         self.store.close()
@@ -189,6 +190,22 @@ class TestController:
     def create(self, name="one", **spec):
         self.api.namespace.create_training_job(name, {"release": "r"} | spec)
         return self.api.objects["trainingjobs"][name]
+
+    def test_a_target_waits_for_the_catalogues_and_takes_its_columns_from_them(self):
+        choice = {"target": "readmitted", "inputs": ["age (years)"], "modelName": "risk"}
+        resource = self.create(**choice, filter=["admission is planned"], epsilon=1)
+        self.offers |= dict.fromkeys(("c0", "c1"), sample_catalogue(0).offer)
+        assert self.phases() == {} and "waiting for c2 to join" in resource["status"]["message"]
+        self.offers["c2"] = self.offers["c0"]
+        assert self.phases() == {"one": "queued"}
+        spec = self.store.job("one").spec
+        assert [column.name for column in spec.schema.inputs] == choice["inputs"]
+        assert (spec.schema.kind, spec.epsilon, len(spec.filter)) == ("binary", 1, 1)
+
+        self.create("stay", sample=True)
+        self.create("again", modelName="risk")
+        self.phases()
+        assert self.store.job("again").spec.schema == spec.schema
 
     def test_a_lost_status_submits_nothing_twice(self):
         resource = self.create(sample=True)
@@ -254,7 +271,7 @@ class TestController:
         lost["status"] = {"phase": "Running", "job": "lost", "message": ""}
         bad = {
             "has lost this job": lost,
-            "needs spec.schema": self.create("bare"),
+            "needs spec.target": self.create("bare"),
             "maxRulez": self.create("typo", sample=True, rules={"maxRulez": 1}),
             "1 to 63": self.create("n" * 64, sample=True),
         }
