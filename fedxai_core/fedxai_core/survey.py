@@ -1,9 +1,9 @@
-"""What the sites offer together, where they disagree, and the schema that follows from it."""
+"""What the sites offer together, and where they disagree."""
 
 import difflib
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from fedxai_core import limits
@@ -11,7 +11,7 @@ from fedxai_core.codec import Value
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import aligned, figure, labelled, plural
 from fedxai_core.offer import Kind, Offer, OfferedColumn
-from fedxai_core.schema import Schema, fold
+from fedxai_core.schema import Column, fold
 from fedxai_core.tables.drafter import in_order
 
 
@@ -58,20 +58,19 @@ class Survey(Value, frozen=True):
         near = difflib.get_close_matches(name, [column.name for column in self.columns], 12, 0)
         raise FedxaiError(f"no site offers {name!r}. They offer {', '.join(map(repr, near))}")
 
-    def schema(self, target: str, inputs: Sequence[str] = ()) -> Schema:
-        """`inputs` default to every other column that all sites offer alike."""
-        label = self.column(target)
-        require(label.kind != "date", f"the target {target!r} is a date")
+    @property
+    def usable(self) -> list[Column]:
+        """The columns that all sites offer alike, as a schema names them."""
+        return [column.offered.column for column in self.columns if not column.obstacle]
+
+    def check_target(self, name: str) -> None:
+        """A site has no target in a row whose level it does not list."""
+        column = self.column(name)
         require(
-            not label.fewer_levels,
-            f"the rows of some levels of the target {target!r} would be left out, as "
-            f"{', '.join(label.fewer_levels)} must first list {', '.join(label.levels)} in the "
-            "catalogue",
+            not column.fewer_levels,
+            f"the rows of some levels of the target {name!r} would be left out: the catalogue of "
+            f"{', '.join(column.fewer_levels)} must list all of {', '.join(column.levels)}",
         )
-        usable = [c.name for c in self.columns if not c.obstacle and c is not label]
-        require(inputs or usable, "no other column is on offer at every site: see `job columns`")
-        columns = tuple(self.column(name).offered.column for name in inputs or usable)
-        return Schema(label.offered.column, columns)
 
     def lines(self) -> list[str]:
         rows = [("COLUMN", "KIND", "SITES", "VALUES")]

@@ -171,6 +171,13 @@ def load(path: Path, kind: type[T]) -> T:
     return convert(read_yaml(path), kind, path)
 
 
+def load_data(path: Path) -> Data:
+    """Only where a client's rows are, from a configuration that may not be whole yet."""
+    document = read_yaml(path)
+    require(isinstance(document, dict) and "data" in document, f"{path} has no `data`")
+    return convert(document["data"], Data, path)
+
+
 def load_catalogue(path: Path) -> Catalogue:
     """Every value is read as text first, or YAML would make the levels no and 010 false and 8."""
     return convert(parse_yaml(path.read_bytes(), path, yaml.CBaseLoader), Catalogue, path)

@@ -1,6 +1,7 @@
 """From what a user chooses to a `JobSpec`, for the command line, Python and Kubernetes alike."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -11,10 +12,11 @@ from msgspec.structs import replace
 from fedxai_core.codec import from_json
 from fedxai_core.conditions import parse_filter
 from fedxai_core.errors import FedxaiError, require
+from fedxai_core.formulas import with_derived
 from fedxai_core.offer import Offer, OfferedColumn
-from fedxai_core.schema import Outcome, Schema, fold
+from fedxai_core.schema import Column, Outcome, Schema, fold, sources_of
 from fedxai_core.spec import JobSpec
-from fedxai_core.survey import survey
+from fedxai_core.survey import Survey, survey
 from fedxai_services.config import convert, read_yaml
 
 if TYPE_CHECKING:
@@ -31,8 +33,9 @@ class JobOptions(TypedDict, total=False):
     """None is the same as leaving an option out.
 
     `inputs`, `rising` and `falling` name columns, as a list or with commas. `filter` is one or more
-    texts such as "age >= 18 and ward is east, north". `schema` is a file, a document or a `Schema`.
-    `settings` is a `JobSpec` as a document, which the other options override.
+    texts such as "age >= 18 and ward is east, north". `derive` is one or more such as
+    "bun_ratio = bun / creatinine". `schema` is a file, a document or a `Schema`. `settings` is a
+    `JobSpec` as a document, which the other options override.
     """
 
     target: str | None
@@ -81,21 +84,71 @@ def job_spec(
     if isinstance(named := document.get("clients"), list) and named:
         offers = {name: offer for name, offer in offers.items() if name in named}
     names = [column.name for offer in offers.values() for column in offer.columns]
-    schema, target = stated_schema(options), options.get("target")
-    if target is not None:
-        inputs, shared = listed(options.get("inputs"), names), survey(offers)
-        schema = shared.schema(target, inputs)
+    base, target = stated_schema(options), options.get("target")
+    if target is None and (base := base or newest) is None:
+        raise FedxaiError("the job needs --target or --schema: `fedxai job columns` lists columns")
+    shared = survey(offers) if offers or base is None else Survey((), ())
+    inputs = listed(options.get("inputs"), names)
+    own = {fold(column.name) for column in (base.columns if base else ())}
+    for name in filter(None, (target, options.get("exposure"), *inputs)):
+        if fold(name) in set(map(fold, names)) - own:
+            shared.column(name)  # says why it cannot be used
+    if base is not None:
+        schema = changed_schema(options, base, shared.usable)
+    else:
+        schema = chosen_schema(options, shared.usable, str(target), shared.usable)
+        for source in schema.target.sources:
+            shared.check_target(source.name)
         for column in shared.columns:
             if column.obstacle and not inputs:
                 say(f"{column.name}: left out, as {column.obstacle}")
-    if (schema := schema or newest) is None:
-        raise FedxaiError("the job needs --target or --schema: `fedxai job columns` lists columns")
-    spec = finished_spec(
-        document, options, schema, names, lambda name: survey(offers).column(name).offered
-    )
-    if target is not None:
-        say(f"Predicting {target} from {', '.join(column.name for column in spec.schema.inputs)}.")
-    return spec
+        say(f"Predicting {target} from {', '.join(column.name for column in schema.inputs)}.")
+    return finished_spec(document, options, schema, names, lambda n: shared.column(n).offered)
+
+
+def chosen_schema(
+    options: JobOptions, columns: Sequence[Column], target: str, usual: Sequence[Column]
+) -> Schema:
+    """What the options choose from `columns`, and from the columns that they derive.
+
+    Unless they name the inputs, those are the `usual` ones and the derived ones, but for any that
+    the target is worked out from, or that are worked out from it.
+    """
+    plain = {fold(column.name) for column in columns}
+    known = {fold(c.name): c for c in with_derived(columns, texts_of(options.get("derive")))}
+
+    def pick(name: str) -> Column:
+        has = ", ".join(map(repr, get_close_matches(name, [c.name for c in known.values()], 12, 0)))
+        require(fold(name) in known, f"there is no column {name!r}: the job can use {has}")
+        return known[fold(name)]
+
+    label, outcome = pick(target), options.get("outcome")
+    require(not label.date, f"the target {target!r} is a date")
+    scale = pick(name) if (name := options.get("exposure")) else None
+    if (scale or outcome in ("number", "amount")) and label.levels == ("0", "1"):
+        label = replace(label, levels=())  # a site offers them as levels, and they may count events
+    if not (inputs := list(map(pick, listed(options.get("inputs"), known)))):
+        aim = {fold(source.name) for source in label.sources}
+        for column in (*usual, *(c for key, c in known.items() if key not in plain)):
+            sources = {fold(source.name) for source in column.sources}
+            tells = aim <= sources if column.derived else sources <= aim
+            if not tells and fold(column.name) not in map(fold, (label.name, name or "")):
+                inputs.append(column)
+    require(inputs, f"no column besides the target {target!r} can be used")
+    schema = Schema(label, tuple(inputs), outcome or (scale and "amount"), scale)
+    rising, falling = listed(options.get("rising"), known), listed(options.get("falling"), known)
+    return schema.adjusted(rising=rising, falling=falling)
+
+
+def changed_schema(options: JobOptions, base: Schema, others: Sequence[Column] = ()) -> Schema:
+    """`base` as the options change it. They may also name the `others`."""
+    columns = [*others, *sources_of(base.columns), *base.columns]
+    exposure = options.get("exposure") or (base.exposure and base.exposure.name)
+    if exposure and not any(fold(exposure) == fold(column.name) for column in columns):
+        columns.append(Column(exposure))
+    outcome = options.get("outcome") or (None if options.get("exposure") else base.outcome)
+    options = options | {"outcome": outcome, "exposure": exposure}
+    return chosen_schema(options, columns, base.target.name, base.inputs)
 
 
 def listed(option: Names | None, known: Iterable[str] = ()) -> list[str]:
@@ -147,22 +200,13 @@ def finished_spec(
     names: Iterable[str],
     column: Callable[[str], OfferedColumn],
 ) -> JobSpec:
-    """`document` with `schema` as the options change it, and with their filter.
+    """`document` with `schema`, and with the options' filter.
 
     `names` are the columns that there are, and `column` describes the one of a name.
     """
-    changed = overlaid(msgspec.to_builtins(schema), document.get("schema", {}))
-    schema = convert(changed, Schema, Path("the schema"))
-    known = [column.name for column in schema.columns]
-    inputs, rising, falling = (
-        listed(names, known)
-        for names in (options.get("inputs"), options.get("rising"), options.get("falling"))
-    )
-    outcome, exposure = options.get("outcome"), options.get("exposure")
-    if (exposure or outcome in ("number", "amount")) and schema.target.levels == ("0", "1"):
-        # A site offers 0 and 1 as levels, and they may count events.
-        schema = replace(schema, target=replace(schema.target, levels=()), outcome=None)
-    whole = {**document, "schema": schema.adjusted(inputs, outcome, exposure, rising, falling)}
+    changes = document.get("schema", {})
+    changes = {} if "inputs" in changes else changes
+    whole = {**document, "schema": overlaid(msgspec.to_builtins(schema), changes)}
     if comparisons := parse_filter(texts_of(options.get("filter")), names, column):
         whole["filter"] = [*document.get("filter", ()), *comparisons]
     return convert(msgspec.to_builtins(whole), JobSpec, Path("the job"))

@@ -70,8 +70,7 @@ class CatalogueColumn(Value, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, column: Column) -> "CatalogueColumn":
-        kind: Kind = "category" if column.levels else "date" if column.date else "number"
-        return cls(column.name, kind, column.levels, column.bounds, missing=column.missing)
+        return cls(column.name, column.kind, column.levels, column.bounds, missing=column.missing)
 
     @property
     def offered(self) -> OfferedColumn:

@@ -31,6 +31,15 @@ class Draft:
     ids: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Drafted:
+    """The columns of the tables that a job can use, with a `Draft`'s notes and ids."""
+
+    columns: list[Column]
+    notes: list[str]
+    ids: list[str]
+
+
 def find_person_column(tables: Sequence[Table]) -> str | None:
     """A column that is named like a person's id, and that repeats within a table."""
     for name in filter(names_persons, tables[0].columns):
@@ -87,61 +96,85 @@ def draft_schema(
     outcome: Outcome | None = None,
     exposure: str | None = None,
     person: str | None = None,
-    threshold: Threshold | None = None,
 ) -> Draft:
     """`target` defaults to the last column, and `inputs` to all others that are usable. `person`
-    names the person column. A level needs `ROW_FLOOR` persons, or else to pass `threshold`."""
-    require(sum(map(len, tables)), f"{tables[0].source} has no rows")
+    names the person column. A level needs `ROW_FLOOR` persons."""
     target = tables[0].columns[-1] if target is None else target
-    special = [name for name in (target, exposure, person) if name]
+    outcome = outcome or ("amount" if exposure else None)
+    drafted = draft_columns(
+        tables, target, inputs=inputs or None, outcome=outcome, exposure=exposure, person=person
+    )
+    columns = {fold(column.name): column for column in drafted.columns}
+    label, scale = columns.pop(fold(target)), columns.pop(fold(exposure or ""), None)
+    schema = Schema(label, tuple(columns.values()), outcome, scale)
+    return Draft(schema, tuple(drafted.notes), tuple(drafted.ids))
+
+
+def draft_columns(
+    tables: Sequence[Table],
+    target: str | Column,
+    *,
+    inputs: Sequence[str] | None = None,
+    also: Sequence[str] = (),
+    outcome: Outcome | None = None,
+    exposure: str | None = None,
+    person: str | None = None,
+    threshold: Threshold | None = None,
+) -> Drafted:
+    """The columns for `draft_schema`, and those named under `also`. The target may be a derived
+    column, which is not among them. With a `threshold`, that decides which levels are listed."""
+    require(sum(map(len, tables)), f"{tables[0].source} has no rows")
+    plain = target if isinstance(target, str) else ""
+    special = [name for name in (plain, exposure, person) if name]
     for table in tables:
-        table.require_for_owner([*special, *inputs])
-    taken = [fold(name) for name in (*special, *inputs)]
+        table.require_for_owner([*special, *(inputs or ()), *also])
+    taken = [fold(name) for name in (*special, *(inputs or ()))]
     require(len(set(taken)) == len(taken), "a target, input, exposure or person is named twice")
-    names = {fold(name): name for table in reversed(tables) for name in table.columns}
-    target, persons = names[fold(target)], persons_of(tables, person)
-    kept = (persons >= 0) & ~joined([table[target] for table in tables]).absent
+    names = {fold(name): name for table in tables for name in table.columns}
+    names |= {fold(name): name for name in tables[0].columns}
+    plain, persons = names.get(fold(plain), ""), persons_of(tables, person)
+    if isinstance(target, Column):
+        kept = np.isfinite(np.concatenate([table.read(target) for table in tables]))
+    else:
+        kept = ~joined([table[plain] for table in tables]).absent
+    kept &= persons >= 0
 
     def profile_of(name: str) -> Profile:
         if lacking := [table.source for table in tables if name not in table]:
             raise Unusable(f"{lacking[0]} does not have it")
         cells = joined([table[name] for table in tables])
         profile = Profile(names[fold(name)], cells[kept])
-        if profile.known < profile.few <= (~cells.absent).sum() and name != target:
+        if profile.known < profile.few <= (~cells.absent).sum() and name != plain:
             raise Unusable("it is blank wherever there is a target")
         return profile
 
     drafter = Drafter(persons[kept], limits.ROW_FLOOR, threshold)
-    pair = _add_target(drafter, aim := profile_of(target), outcome)
-    order = dict.fromkeys(fold(name) for table in tables for name in table.columns)
-    for name in inputs or [names[key] for key in order if key not in taken]:
-        try:
-            kind = (profile := profile_of(name)).kind(wanted=bool(inputs))
-            if profile.is_constant:
-                raise Unusable("it is constant")
-            drafter.add(profile, kind)
-        except Unusable as reason:
-            require(not inputs, f"the input {name!r} is not usable, as {reason}")
-            drafter.leave_out(name, reason)
+    pair = _add_target(drafter, aim := profile_of(plain), outcome) if plain else ()
+    wanted = dict.fromkeys(map(fold, (*(inputs or ()), *also)))
+    for key in names if inputs is None else wanted:
+        if key not in map(fold, special):
+            try:
+                kind = (profile := profile_of(names[key])).kind(wanted=key in wanted)
+                if profile.is_constant:
+                    raise Unusable("it is constant")
+                drafter.add(profile, kind)
+            except Unusable as reason:
+                require(key not in wanted, f"the input {names[key]!r} is not usable, as {reason}")
+                drafter.leave_out(names[key], reason)
     if exposure:
-        drafter.add(
-            Profile(names[fold(exposure)], joined([t[exposure] for t in tables])[kept]), "number"
-        )
-    columns = {c.name: c for c in drafter.columns(limits.FEATURES + bool(exposure), target)}
-    label = columns.pop(target, None)
+        cells = joined([table[exposure] for table in tables])
+        drafter.add(Profile(names[fold(exposure)], cells[kept]), "number")
+    columns = drafter.columns(limits.FEATURES + bool(exposure), plain)
     if pair:
-        label = Column(target, pair, missing=FIXED_MARKERS if threshold else aim.markers)
-    if label is None or len(label.levels) == 1:
-        raise FedxaiError(f"fewer than two levels of the target {target!r} are common enough")
-    scale = columns.pop(names[fold(exposure)]) if exposure else None
-    notes = drafter.notes
-    require(columns, f"no column besides the target {target!r} is usable. {'; '.join(notes)}")
-    width = sum(column.width for column in columns.values())
+        columns.append(Column(plain, pair, missing=FIXED_MARKERS if threshold else aim.markers))
+    listed = not plain or any(c.name == plain and len(c.levels) != 1 for c in columns)
+    require(listed, f"fewer than two levels of the target {plain!r} are common enough")
+    width = sum(c.width for c in columns if fold(c.name) not in map(fold, special))
+    require(width, f"no column besides the target is usable. {'; '.join(drafter.notes)}")
     require(
         width <= limits.FEATURES,
         f"{width:,} inputs after encoding is over the limit of {limits.FEATURES}: name fewer "
         "with --inputs, or in a schema",
     )
-    schema = Schema(label, tuple(columns.values()), outcome or (scale and "amount"), scale)
-    drafter.note_markers(schema.columns)
-    return Draft(schema, tuple(notes), tuple(drafter.ids))
+    drafter.note_markers(columns)
+    return Drafted(columns, drafter.notes, drafter.ids)

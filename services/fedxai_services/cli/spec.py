@@ -21,6 +21,14 @@ Filter = Annotated[
         help="Use only some rows, such as 'age >= 18 and ward is east, north'. It needs noise.",
     ),
 ]
+Derive = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=FORMULA",
+        help="A new column: log(a), a / b, a - b, days(start, end), year(d), month(d), "
+        "weekday(d) or group(c, {name: [level, ...]}).",
+    ),
+]
 Clients = Annotated[
     list[str] | None,
     typer.Option(metavar="A,B,...", help="The clients that take part. [default: all]"),
@@ -85,6 +93,7 @@ def _job_options(
     inputs: Inputs = None,
     outcome: OutcomeKind = None,
     exposure: Exposure = None,
+    derive: Derive = None,
     filter: Filter = None,
     method: Method = None,
     rising: Rising = None,

@@ -4,6 +4,7 @@ All that is said here is for the user's terminal, and none of it reaches the res
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,26 @@ import msgspec
 
 from fedxai_core.errors import require
 from fedxai_core.formats import plural
+from fedxai_core.formulas import with_derived
 from fedxai_core.offer import OfferedColumn
-from fedxai_core.schema import Column, Schema, fold
+from fedxai_core.schema import Column, Schema, fold, sources_of
 from fedxai_core.spec import JobSpec
-from fedxai_core.tables import ReadOptions, Table, draft_schema, read_table, review
+from fedxai_core.tables import ReadOptions, Table, read_table, review
 from fedxai_core.tables.catalogue import CatalogueColumn
 from fedxai_core.tables.cells import joined
-from fedxai_core.tables.draft import column_for, find_person_column
+from fedxai_core.tables.draft import column_for, draft_columns, find_person_column
 from fedxai_core.tables.sample import sample_catalogue, sample_schema
 from fedxai_services.config import convert
 from fedxai_services.job_options import (
     JobOptions,
     Say,
+    changed_schema,
+    chosen_schema,
     document_of,
     finished_spec,
     listed,
     stated_schema,
+    texts_of,
 )
 from fedxai_services.simulation import sites
 from fedxai_services.simulation.local import Settings
@@ -64,25 +69,16 @@ def prepare(
     if count == 2 and document.get("colluders") is None:
         document["colluders"] = 0
         say("Each of two clients can work out the other's part of a sum, so c is 0.")
-    schema = stated_schema(options)
     if not tables:
         say("The data is a generated sample, and describes nobody.")
-        offer = sample_catalogue(0).offer
-        spec = finished_spec(
-            document,
-            options,
-            schema or sample_schema(options.get("target")),
-            [column.name for column in offer.columns],
-            lambda name: offer.columns[offer.place(name)],
-        )
-        data = sites.sample_data(count)
+        spec, data = _sample_spec(document, options), sites.sample_data(count)
     else:
-        if schema is None:
+        if base := stated_schema(options):
+            schema = changed_schema(options, base)
+        else:
             schema, document["schemaShare"] = _draft(tables, document, options, person, say)
-        known = tables[0].columns
-        spec = finished_spec(
-            document, options, schema, known, lambda name: _described(tables, schema, name)
-        )
+        described = partial(_described, tables, schema)
+        spec = finished_spec(document, options, schema, tables[0].columns, described)
         _check(tables, spec, person, say)
         names = names or [source.stem if isinstance(source, Path) else "" for source in sources]
         data = sites.table_data(tables, names, count, spec, _offered(tables, spec), person, folder)
@@ -90,11 +86,31 @@ def prepare(
     return spec, {name: {"data": part, "policy": policy} for name, part in data.items()}
 
 
+def _sample_spec(document: Mapping[str, Any], options: JobOptions) -> JobSpec:
+    offer, usual = sample_catalogue(0).offer, sample_schema()
+    columns = [column.column for column in offer.columns]
+    if base := stated_schema(options):
+        schema = changed_schema(options, base, columns)
+    else:
+        target = options.get("target") or usual.target.name
+        schema = chosen_schema(options, columns, target, usual.columns)
+    names = [column.name for column in columns]
+    return finished_spec(document, options, schema, names, lambda n: offer.columns[offer.place(n)])
+
+
+def _derived(tables: Sequence[Table], options: JobOptions) -> dict[str, Column]:
+    """The derived columns, as the rows have them: this shows which columns they need."""
+    formulas = texts_of(options.get("derive"))
+    names = [name for name in tables[0].columns if fold(name) in fold(" ".join(formulas))]
+    found = [column_for(name, joined([t[name] for t in tables if name in t])) for name in names]
+    return {fold(column.name): column for column in with_derived(found, formulas)[len(found) :]}
+
+
 def _described(tables: Sequence[Table], schema: Schema, name: str) -> OfferedColumn:
     """A column for a filter. Its levels are all that the rows hold, and they stay here."""
     for table in tables:
         table.require_for_owner([name])
-    stated = next((c for c in schema.columns if fold(c.name) == fold(name)), None)
+    stated = next((c for c in sources_of(schema.columns) if fold(c.name) == fold(name)), None)
     if stated is None or stated.levels:
         cells = joined([table[name] for table in tables])
         stated = column_for(name, cells, category=stated is not None)
@@ -103,7 +119,7 @@ def _described(tables: Sequence[Table], schema: Schema, name: str) -> OfferedCol
 
 def _offered(tables: Sequence[Table], spec: JobSpec) -> list[Column]:
     """The job's columns, and those of its filter with the levels that the filter names."""
-    columns = {fold(column.name): column for column in spec.schema.columns}
+    columns = {fold(column.name): column for column in sources_of(spec.schema.columns)}
     for comparison in spec.filter:
         if (column := columns.get(fold(comparison.column))) is None:
             is_date = _described(tables, spec.schema, comparison.column).kind == "date"
@@ -145,22 +161,25 @@ def _draft(
     stand_in = msgspec.to_builtins(sample_schema())
     budget = convert({**document, "schema": stand_in}, JobSpec, Path("the job"))
     threshold = None if budget.exact else NoisyThreshold(budget)
-    drafted = draft_schema(
+    target, derived = options.get("target") or tables[0].columns[-1], _derived(tables, options)
+    inputs = listed(options.get("inputs"), (*tables[0].columns, *derived))
+    exposure, outcome = options.get("exposure"), options.get("outcome")
+    aim = derived.get(fold(target))
+    drafted = draft_columns(
         tables,
-        options.get("target"),
-        inputs=listed(options.get("inputs"), tables[0].columns),
-        outcome=options.get("outcome"),
-        exposure=options.get("exposure"),
+        aim or target,
+        inputs=[name for name in inputs if fold(name) not in derived] if inputs else None,
+        also=[source.name for source in sources_of(derived.values())],
+        outcome=outcome or ("amount" if exposure else None),
+        exposure=None if fold(exposure or "") in derived else exposure,
         person=person,
         threshold=threshold,
     )
+    schema = chosen_schema(options, drafted.columns, target, drafted.columns)
     say("The schema is drafted from the rows. In a real federation the members agree on one.")
-    schema = drafted.schema
     kinds: dict[str, list[str]] = {"number": [], "category": [], "date": []}
     for column in schema.inputs:
-        kinds["category" if column.levels else "date" if column.date else "number"].append(
-            column.name
-        )
+        kinds[column.kind].append(column.name)
     say(f"  target: {schema.target.name} ({schema.kind})")
     for kind, names in kinds.items():
         if names:
@@ -181,7 +200,7 @@ def _draft(
 def _check(tables: Sequence[Table], spec: JobSpec, person: str | None, say: Say) -> None:
     """Refuses a file that would add nothing to the job, and passes on what needs a look."""
     schema = spec.schema
-    names = [*(column.name for column in schema.columns), *(c.column for c in spec.filter)]
+    names = [*(c.name for c in sources_of(schema.columns)), *(c.column for c in spec.filter)]
     require(fold(person or "") not in map(fold, names), f"the person column {person!r} is in use")
     for table in tables:
         table.require_for_owner(names)
