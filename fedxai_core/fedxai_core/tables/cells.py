@@ -31,7 +31,7 @@ EXACT_BELOW = 2.0**53
 MISSING_WORDS = re.compile(r"[?.*-]+|n/?a|n\.a\.|[-+]?(nan|inf|infinity)|null|missing|#\S+[!?a]")
 PADDED = re.compile(r"0\d")
 
-_TRUTH = {"true": 1.0, "false": 0.0}
+TRUTH = {"true": 1.0, "false": 0.0}
 
 
 def tidy(text: str) -> str:
@@ -139,8 +139,8 @@ class Cells:
         listed = {level: float(place) for place, level in enumerate(column.levels)}
         listed |= dict.fromkeys(column.missing, math.nan) | dict(spellings or {})
         numbers = self.numbers
-        if len(self.words) > 1 and not _TRUTH.keys().isdisjoint(self.keys):
-            numbers = np.fmax(numbers, self._by_word(_TRUTH.get(k, math.nan) for k in self.keys))
+        if len(self.words) > 1 and not TRUTH.keys().isdisjoint(self.keys):
+            numbers = np.fmax(numbers, self._by_word(TRUTH.get(k, math.nan) for k in self.keys))
         if column.levels:
             values = np.where(self.blank, np.nan, len(column.levels))
         elif column.date == (self.kind == "date"):
@@ -152,7 +152,7 @@ class Cells:
             if self.kind == "date":
                 values[numbers == parse_date(text)] = listed[text]
             elif text.lstrip()[:1] not in LIMIT_SIGNS:
-                values[numbers == _TRUTH.get(fold(text), parse_number(text))] = listed[text]
+                values[numbers == TRUTH.get(fold(text), parse_number(text))] = listed[text]
         by_key = {fold(text): value for text, value in listed.items() if fold(text)}
         if by_key and len(self.words) > 1:
             matched = np.array([word in by_key for word in self.keys])[self.codes]

@@ -107,7 +107,7 @@ class Drafter:
                 self.notes.append(f"{name}: kept the {most} commonest of {len(found):,} levels")
             if other := int((profile.cells.read(column) == len(column.levels)).sum()):
                 self.notes.append(f"{name}: rare levels count as other ({plural(other, 'row')})")
-            if profile.is_numeric and profile.cells.kind != "category":
+            if profile.is_numeric and profile.cells.kind != "category" and len(found) > 2:
                 self.notes.append(f"{name}: its numbers are taken as codes, not as quantities")
             return column
         codes = sorted((code for code in found if profile.stands_apart(float(code))), key=float)

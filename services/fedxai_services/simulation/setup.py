@@ -51,7 +51,6 @@ def prepare(
     each_row_is_a_person: bool = False,
     read: ReadOptions = _AS_FOUND,
     say: Say = lambda _: None,
-    **old: Any,
 ) -> tuple[JobSpec, dict[str, Settings]]:
     """The job, and the clients of a `LocalFederation` in `folder`, where it writes their rows.
 
@@ -59,8 +58,6 @@ def prepare(
     these `names`. Unless the `options` state a schema, one is drafted. The other arguments are the
     options of `fedxai simulate`.
     """
-    if old:
-        options = {"settings": options, **old}  # type: ignore[typeddict-item]
     count, document = sites.count_clients(len(sources), clients), document_of(options)
     require(sources or not person_column, "--person-column needs a file")
     tables = [s if isinstance(s, Table) else read_table(s, read) for s in sources]
