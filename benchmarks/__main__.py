@@ -18,6 +18,7 @@ SECTIONS = (
     "fedavg",
     "secure_sum",
     "rounds",
+    "jobs",
     "learner",
     "scale",
     "commands",

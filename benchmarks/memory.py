@@ -1,9 +1,9 @@
 """The aggregator's peak memory while it sums the largest network that the limits allow."""
 
-import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.federations import memory
 from benchmarks.harness import show, table
 from benchmarks.soak import records, sample_clients
 from fedxai_core import limits
@@ -21,13 +21,8 @@ SPEC = JobSpec(sample_schema(), "fedavg", exact=True, network=_NETWORK)
 WEIGHTS = weight_count(layer_shapes(SPEC.schema.width, _NETWORK.widths))
 
 
-def _memory(federation: LocalFederation, field: str) -> int:
-    status = Path(f"/proc/{federation.processes['aggregator'].pid}/status").read_text()
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
-
-
 def _peak(federation: LocalFederation, idle: int) -> float:
-    return (_memory(federation, "VmHWM") - idle) / VECTOR
+    return (memory(federation, "aggregator") - idle) / VECTOR
 
 
 def _peak_after(federation: LocalFederation, rounds: int, idle: int) -> float:
@@ -51,7 +46,7 @@ def peak_of_job(federation: LocalFederation, spec: JobSpec, idle: int) -> float:
 
 
 def idle_memory(federation: LocalFederation) -> int:
-    return _memory(federation, "VmRSS")
+    return memory(federation, "aggregator", "VmRSS")
 
 
 def _measure(clients: int) -> tuple[object, ...]:
@@ -66,11 +61,11 @@ def _measure(clients: int) -> tuple[object, ...]:
         federation.start("aggregator")
         federation.wait_for_clients()
         resumed = peak_of_job(federation, SPEC, idle)
-    return clients, f"{idle / 2**20:.0f} MiB", "under 4", f"{fresh:.2f}", f"{resumed:.2f}"
+    return clients, f"{idle / 2**20:.0f} MiB", f"{fresh:.2f}", f"{resumed:.2f}"
 
 
 def run(quick: bool = False) -> str:
-    header = "Clients", "Idle", "Required", "Peak in two rounds", "Peak after a restart"
+    header = "Clients", "Idle", "Peak in two rounds", "Peak after a restart"
     return f"""## The aggregator's memory
 
 An exact `fedavg` job trains {WEIGHTS:,} weights over mTLS with 4 MiB messages. A vector is 2^24
