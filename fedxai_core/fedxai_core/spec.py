@@ -11,6 +11,7 @@ from fedxai_core.model.file import Method
 from fedxai_core.model.network import layer_shapes
 from fedxai_core.model.rules import Inference
 from fedxai_core.schema import Schema
+from fedxai_core.studies import Study
 
 DEFAULT_EPSILON = 3.0
 DEFAULT_DELTA = 1e-6
@@ -66,6 +67,7 @@ class JobSpec(Value, frozen=True):
     roster. `rows_per_person` uses fewer of a person's rows than a site's catalogue allows. A
     private job may name its `clients`, or go ahead with any `min_clients` that accept it.
     `schema_share` is the part of the budget that went into drafting the schema from the rows.
+    With a `study` it trains nothing, and releases figures instead.
     """
 
     schema: Schema
@@ -83,6 +85,7 @@ class JobSpec(Value, frozen=True):
     clients: tuple[str, ...] = ()
     min_clients: int | None = None
     schema_share: float = 0.0
+    study: Study | None = None
 
     def __post_init__(self) -> None:
         require(0.01 <= self.epsilon <= 1000, "epsilon must be between 0.01 and 1000")
@@ -118,6 +121,14 @@ class JobSpec(Value, frozen=True):
             "an exact job needs the whole roster, so it cannot take clients or minClients",
         )
         require(0 <= self.schema_share <= 0.5, "schemaShare must be between 0 and 0.5")
+        if self.study:
+            require(self.method == "tsk", "a job that trains nothing takes no method")
+            self.study.check(self.schema, self.exact, self.holdout)
+
+    @property
+    def task(self) -> str:
+        """What lists of jobs show: the method, or "describe" or "evaluate"."""
+        return self.study.name if self.study else self.method
 
     @property
     def unit(self) -> Literal["row", "person"]:

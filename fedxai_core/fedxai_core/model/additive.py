@@ -124,8 +124,8 @@ class Term(Value, frozen=True):
 
 
 class Additive(Value, frozen=True, tag_field="kind", tag="additive"):
-    """`features` holds the inputs' ranges. `intercept` has one entry per output, and each term averages
-    about 0 over the training rows. An input that no term names has no effect."""
+    """`features` holds the inputs' ranges. `intercept` has one entry per output, and each term
+    averages about 0 over the training rows. An input that no term names has no effect."""
 
     features: Features
     intercept: Array

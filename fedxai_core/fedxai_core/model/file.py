@@ -1,6 +1,7 @@
 """The model file: versioned JSON in the data's own units that needs nothing else to predict."""
 
 import math
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -10,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedxai_core.codec import Array, Floats, Value, from_json, to_json
-from fedxai_core.errors import require
+from fedxai_core.errors import FedxaiError, require
 from fedxai_core.model.additive import Additive
+from fedxai_core.model.intervals import Intervals
 from fedxai_core.model.network import Network
 from fedxai_core.model.quality import Measure, Quality
 from fedxai_core.model.rules import RuleBase
@@ -64,6 +66,7 @@ class Model(Value, frozen=True, kw_only=True):
     privacy: Privacy | None = None
     quality: Quality | None = None
     leakage: Leakage | None = None
+    intervals: Intervals | None = None
     notes: tuple[str, ...] = ()
     predictor: Predictor
     centres: Array
@@ -78,6 +81,10 @@ class Model(Value, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         schema = self.schema
         return f"<{self.method} model of {schema.target.name!r} from {len(schema.inputs)} inputs>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows. Explanations are built on models, so they load only here."""
+        return str(import_module("fedxai_core.explain.html").model_html(self))
 
     @property
     def headline(self) -> Measure | None:
@@ -102,6 +109,20 @@ class Model(Value, frozen=True, kw_only=True):
         require(target.levels, f"{target.name!r} is a number, so it has no probabilities")
         shares = self.predictor.predict(self._inputs(data))
         return shares if shares.ndim == 2 else np.column_stack([1 - shares, shares])
+
+    def interval(self, data: object) -> Floats:
+        """Of shape (rows, 2): the ends of each row's 90% prediction interval. `data` is as for
+        `predict`."""
+        return self.interval_around(self.predictor.predict(self._inputs(data)))
+
+    def interval_around(self, predictions: Floats) -> Floats:
+        """`interval`, for predictions that are at hand."""
+        if self.intervals is None:
+            raise FedxaiError(
+                "the model has no prediction intervals: a job measures them for the outcome "
+                "number, if it has a holdout and enough rows"
+            )
+        return self.intervals.around(predictions).clip(*self.predictor.loss.bounds)
 
     def _inputs(self, data: object) -> Floats:
         from fedxai_core.tables.memory import as_table

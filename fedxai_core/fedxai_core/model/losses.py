@@ -27,7 +27,7 @@ from fedxai_core.schema import Outcome, Rows, Schema
 # No probability is given as less than 3 in ten million: no table here could show a smaller one.
 LARGEST_LOG_ODDS = 15.0
 # Keeps a rate, and its square, within the normal floating-point numbers.
-_LARGEST_LOG_RATE = 200.0
+LARGEST_LOG_RATE = 200.0
 
 
 class Loss(Value, frozen=True, omit_defaults=True):
@@ -75,7 +75,7 @@ class Loss(Value, frozen=True, omit_defaults=True):
             shares: Floats = odds / odds.sum(axis=1)[:, None]
             return shares
         if self.outcome == "amount":
-            scores = np.exp(scores.clip(-_LARGEST_LOG_RATE, _LARGEST_LOG_RATE))
+            scores = np.exp(scores.clip(-LARGEST_LOG_RATE, LARGEST_LOG_RATE))
         return scores.clip(*self.bounds)
 
     def link(self, mean: Floats) -> Floats:
@@ -83,7 +83,7 @@ class Loss(Value, frozen=True, omit_defaults=True):
         if self.outcome == "number":
             return mean
         if self.outcome == "amount":
-            return np.log(np.maximum(mean, math.exp(-_LARGEST_LOG_RATE)))
+            return np.log(np.maximum(mean, math.exp(-LARGEST_LOG_RATE)))
         least = math.exp(-LARGEST_LOG_ODDS)
         mean = mean.clip(least, 1 - least)
         return np.log(mean / (1 - mean) if self.outcome == "binary" else mean)

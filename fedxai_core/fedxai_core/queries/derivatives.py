@@ -14,6 +14,7 @@ from fedxai_core.errors import require
 from fedxai_core.model.designs import LocalLinear
 from fedxai_core.model.grids import Grids
 from fedxai_core.model.losses import Loss
+from fedxai_core.parallel import added_up
 from fedxai_core.queries.base import (
     Block,
     Factors,
@@ -202,12 +203,15 @@ class Derivatives(Query, frozen=True):
         )
 
     def total(self, rows: Rows) -> list[Floats]:
-        totals = [np.zeros(block.shape) for block in self.blocks()]
-        for chunk in rows.chunks(_EXACT_CHUNK_ROWS):
-            if self.iterate.fence and not (inside := self.iterate.fence.inside(chunk)).all():
-                chunk = chunk[inside]
-            self._add(chunk, *totals)
-        return totals
+        def add(span: slice) -> list[Floats]:
+            totals = [np.zeros(block.shape) for block in self.blocks()]
+            for chunk in rows[span].chunks(_EXACT_CHUNK_ROWS):
+                if self.iterate.fence and not (inside := self.iterate.fence.inside(chunk)).all():
+                    chunk = chunk[inside]
+                self._add(chunk, *totals)
+            return totals
+
+        return added_up(add, len(rows))
 
     def _add(self, rows: Rows, gradient: Floats, gram: Floats, sums: Floats, lots: Floats) -> None:
         iterate, loss, groups = self.iterate, self.iterate.loss, len(sums)

@@ -77,11 +77,6 @@ class Replica:
         return np.asarray(moved.numpy(), np.float64).reshape(1, 1, -1)
 
 
-def loss(output: Tensor, target: Tensor) -> Tensor:
-    """Half the squared error, summed over rows."""
-    return nn.functional.mse_loss(output, target, reduction="sum") / 2
-
-
 def plain_sgd(query: LocalSgd, rows: Rows) -> Floats:
     """The update without noise. The same query and rows give the same update."""
     replica = Replica(query, torch.float32)
@@ -89,7 +84,7 @@ def plain_sgd(query: LocalSgd, rows: Rows) -> Floats:
     size = min(len(rows), round(query.batch))
     for _ in range(query.steps if size else 0):
         batch = rows[random.choice(len(rows), size, replace=False)]
-        x, y = replica.tensors(batch[query.frame.inside(batch)] if query.frame else batch)
+        x, y = replica.tensors(batch[query.fence.inside(batch)] if query.fence else batch)
         replica.optimizer.zero_grad()
         (replica.loss(replica.module(x), y) / size).backward()
         nn.utils.clip_grad_norm_(replica.parameters, GRADIENT_NORM)

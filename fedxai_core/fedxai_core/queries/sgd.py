@@ -4,9 +4,9 @@ import math
 
 from fedxai_core import limits
 from fedxai_core.errors import require
-from fedxai_core.model.features import Frame
 from fedxai_core.model.network import Network
 from fedxai_core.queries.base import SgdQuery
+from fedxai_core.queries.derivatives import Fence
 
 # The norm that gradients are clipped to: each row's under DP-SGD, otherwise the batch's.
 GRADIENT_NORM = 1.0
@@ -15,8 +15,9 @@ GRADIENT_NORM = 1.0
 class LocalSgd(SgdQuery, frozen=True):
     """How to train `network`.
 
-    Without noise, each step takes `batch` rows, which `seed` picks, less those beyond the fence of
-    `frame`. The change is weighted by the client's part of the federation's `rows`.
+    Without noise, each step takes `batch` rows, which `seed` picks, less those beyond the `fence`.
+    The change is weighted by the client's part of the federation's `rows`. `unit` is the mean of an
+    amount.
 
     DP-SGD divides each step's sum by `batch`, however many rows it drew, so a larger client moves
     further and no weighting is needed.
@@ -30,7 +31,7 @@ class LocalSgd(SgdQuery, frozen=True):
     rows: float
     seed: int
     unit: float = 1.0
-    frame: Frame | None = None
+    fence: Fence | None = None
 
     def __post_init__(self) -> None:
         require(self.steps >= 1, "training takes at least one step")

@@ -8,8 +8,11 @@ from msgspec.structs import replace
 from fedxai_core import limits
 from fedxai_core.errors import require
 from fedxai_core.learning.base import Ask, Context, Fit, Learner
-from fedxai_core.learning.steps import centres, scale
+from fedxai_core.learning.steps import centres, release, scale, target
+from fedxai_core.learning.steps.solver import Solver
+from fedxai_core.model.designs import LocalLinear
 from fedxai_core.model.features import Frame
+from fedxai_core.model.losses import Loss
 from fedxai_core.model.network import Network, layer_shapes, weight_count
 from fedxai_core.queries.train import Train
 from fedxai_core.spec import JobSpec, NetworkOptions
@@ -17,7 +20,7 @@ from fedxai_core.spec import JobSpec, NetworkOptions
 STEP = "train"
 
 # Of the budget for sums. DP-SGD has a budget of its own.
-_SCALE_SHARE = 0.8
+_SHARES = {scale.STEP: 0.5, target.STEP: 0.1, centres.STEP: 0.08, release.STEP: 0.32}
 _LEARNING_RATE = 0.2
 _SMALLEST_BATCH, _LARGEST_BATCH = 32, 2048
 # The noise that DP-SGD's budget puts on a sum, over the `Context.noise` of the same job.
@@ -25,31 +28,40 @@ _SGD_NOISE = 0.55
 
 
 def plan(spec: JobSpec) -> dict[str, float]:
-    layer_shapes(spec.schema.width, spec.network.widths)
-    return {scale.STEP: _SCALE_SHARE, centres.STEP: 1 - _SCALE_SHARE}
+    """What the other steps leave unused goes to the centres."""
+    layer_shapes(spec.schema.width, spec.network.widths, Loss.of(spec.schema).outputs)
+    return dict(_SHARES)
 
 
 def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
-    shares = plan(spec)
-    found = yield from scale.find_scale(spec, context, shares[scale.STEP])
-    background = yield from centres.find_centres(spec, context, found, 1 - found.spent)
-    first = _first_query(spec.network, context, found)
-    network = yield from _train(first, spec.network, context)
-    frame = found.frame
-    return Fit(
-        network, background, found.rows, frame.target_mean, frame.target_deviation, found.notes
+    found = yield from scale.find_scale(spec, context, _SHARES[scale.STEP])
+    aim = yield from target.describe(spec.schema, found, context, _SHARES[target.STEP])
+    # It takes no step, and stands for the constant model in the release check.
+    constant = Solver(LocalLinear(found.frame), aim, found, context)
+    left = 1 - found.spent - aim.spent - release.release_share(constant)
+    background = yield from centres.find_centres(spec, context, found, left)
+    network = yield from _train(
+        _first_query(spec.network, context, found, aim), spec.network, context
     )
+    candidates = _untrained(found.frame, aim, ()), network
+    verdict = yield from release.release(candidates, constant, (0, 0))
+    network = candidates[verdict.index].shifted(verdict.shift)
+    network.weights[:] = network.weights.astype(np.float32)  # which the model file holds compactly
+    notes = found.notes + verdict.notes
+    return Fit(network, background, found.rows, verdict.baseline, aim.deviation, notes)
 
 
-def _untrained(frame: Frame, widths: tuple[int, ...]) -> Network:
-    """Its output layer is zero, so it predicts the mean until the rows say otherwise."""
-    features = frame.features
+def _untrained(frame: Frame, aim: target.Target, widths: tuple[int, ...]) -> Network:
+    """Its output layer's matrix is zero, so it predicts the mean until the rows say otherwise."""
+    features, loss = frame.features, aim.loss
     # A rare level is not stretched to deviation 1: its few rows would swamp their batches.
     is_level = np.array(features.levels)[features.owner] > 0
     spread = np.where(is_level, np.sign(frame.deviation), frame.deviation)
-    centre = np.append(features.mean, frame.target_mean)
-    weights = np.zeros(weight_count(layer_shapes(frame.width, widths)))
-    network = Network(features, centre, np.append(spread, frame.target_deviation), widths, weights)
+    spread = np.append(spread, aim.deviation if loss.outcome == "number" else 1.0)
+    centre = np.append(features.mean, 0.0 if loss.categorical else aim.constant)
+    weights = np.zeros(weight_count(layer_shapes(frame.width, widths, loss.outputs)))
+    network = Network(features, centre, spread, widths, weights, loss)
+    network.layers()[-1][1][:] = aim.constant - centre[-1]
     # RandomState's stream is frozen across numpy versions.
     random = np.random.RandomState(0)
     for matrix, _ in network.layers()[:-1]:
@@ -58,9 +70,11 @@ def _untrained(frame: Frame, widths: tuple[int, ...]) -> Network:
     return network
 
 
-def _first_query(options: NetworkOptions, context: Context, found: scale.Scale) -> Train:
+def _first_query(
+    options: NetworkOptions, context: Context, found: scale.Scale, aim: target.Target
+) -> Train:
     """Every setting comes from the job and from released sums, none from a client's own rows."""
-    rows = max(1.0, found.rows)
+    rows = max(1.0, found.rows if context.noise else found.row_limit)
     batch = options.sampling_rate * rows / context.clients
     # The deviation of the noise in the mean gradient, over all steps and clients together.
     noise = _SGD_NOISE * context.noise * math.sqrt(context.clients) / rows
@@ -74,7 +88,7 @@ def _first_query(options: NetworkOptions, context: Context, found: scale.Scale) 
         batch = min(max(batch, _SMALLEST_BATCH), _LARGEST_BATCH)
     return Train(
         steps=options.local_steps,
-        network=_untrained(found.frame, options.widths),
+        network=_untrained(found.frame, aim, options.widths),
         learning_rate=options.learning_rate or rate,
         # Few rows, or much noise, call for a smoother function.
         weight_decay=min(1 / rows, 0.1) + 3 * noise,
@@ -82,7 +96,8 @@ def _first_query(options: NetworkOptions, context: Context, found: scale.Scale) 
         batch=min(max(batch, 1.0), limits.ROWS),
         rows=rows,
         seed=0,
-        frame=found.frame if found.frame.fence else None,
+        unit=float(aim.unit[0]),
+        fence=aim.fence,
     )
 
 
@@ -106,5 +121,4 @@ def _train(first: Train, options: NetworkOptions, context: Context) -> Learner[N
         weights += velocity
         checkpoint.rounds = done + 1
         del sums, update
-    weights[:] = weights.astype(np.float32)  # which the model file can hold compactly
     return first.network

@@ -111,7 +111,7 @@ def _quantiles(counts: Floats, ranks: Floats) -> Floats:
 
 
 def _kurtosis(counts: Floats, cap: float) -> float:
-    """Of the errors up to the cap. Rows crowd to the low end of the far octaves, which decide it."""
+    """Of the errors up to the cap. Rows crowd to the low end of the far octaves."""
     shares = np.where(cap >= _TOPS / 2, counts, 0) / counts.sum()
     squares = np.minimum(_TOPS / 1.5, cap) ** 2
     return max(1.0, float(shares @ squares**2 / (shares @ squares) ** 2))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -75,7 +76,7 @@ class Layout:
     @property
     def spans(self) -> list[slice]:
         ends = np.cumsum([1, *(part.basis.shape[1] for part in self.parts)]).tolist()
-        return [slice(start, end) for start, end in zip(ends, ends[1:], strict=False)]
+        return [slice(start, end) for start, end in pairwise(ends)]
 
     @property
     def size(self) -> int:
