@@ -13,6 +13,7 @@ from typing import Any, Unpack
 
 from fedxai.federation import Federation
 from fedxai.progress import Progress, say
+from fedxai_core.errors import FedxaiError
 from fedxai_core.model.file import Model, decode_model
 from fedxai_core.tables import ReadOptions, Table
 from fedxai_core.tables.memory import table_of
@@ -27,7 +28,7 @@ _PATIENCE = {"graceSeconds": 5, "patienceSeconds": 5}
 
 
 def _is_site(data: object) -> bool:
-    return isinstance(data, str | PathLike | Table | Mapping) or hasattr(data, "columns")
+    return isinstance(data, str | PathLike | Mapping) or hasattr(data, "columns")
 
 
 def _source(data: Any, label: str) -> Path | Table:
@@ -35,7 +36,11 @@ def _source(data: Any, label: str) -> Path | Table:
         return Path(data)
     if not _is_site(data):
         raise TypeError(f"{label} must be a data frame, a dict of columns or a path")
-    return data if isinstance(data, Table) else Table(table_of(data).columns, label)
+    try:
+        table = table_of(data)
+    except FedxaiError as error:
+        raise FedxaiError(f"{label}: {error}") from None
+    return Table({name: table[name] for name in table.columns}, label)
 
 
 def _sites(data: Any) -> tuple[list[Path | Table], list[str] | None]:
