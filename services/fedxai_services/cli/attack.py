@@ -12,13 +12,14 @@ from fedxai_services.cli.job import AsJson
 from fedxai_services.cli.options import reads_tables
 
 if TYPE_CHECKING:
-    from fedxai_core.schema import Outcome, Schema
+    from fedxai_core.schema import Schema
     from fedxai_core.spec import JobSpec
     from fedxai_core.tables import ReadOptions, Table
     from fedxai_security.audit.attacks.calibration import Calibration
     from fedxai_security.audit.attacks.reconstruction import Reconstruction
     from fedxai_security.audit.attacks.suite import Attacks
     from fedxai_security.audit.attacks.timing import ProbeResult
+    from fedxai_services.job_options import JobOptions
 
 _INDENT = 16
 
@@ -142,61 +143,44 @@ def _attack_lines(found: "Attacks", spec: "JobSpec") -> Iterator[str]:
     yield "\nEach ± is a 95% interval. An audit can refute a claim, but never prove it."
 
 
-def _schema(
-    table: "Table | None",
-    file: Path | None,
-    target: str | None,
-    inputs: list[str] | None,
-    outcome: "Outcome | None",
-    exposure: str | None,
-) -> "Schema":
-    """From the `file`, or else drafted from the `table` without noise, or else the sample's."""
-    from fedxai_core.errors import require
-    from fedxai_core.schema import Schema
+def _job(table: "Table", job: "JobOptions", is_sample: bool) -> "JobSpec":
+    """Unless `job` states a schema, it is drafted without noise, since nothing leaves."""
     from fedxai_core.tables import draft_schema
     from fedxai_core.tables.sample import sample_schema
-    from fedxai_services.config import convert, read_yaml
+    from fedxai_services.job_options import document_of, finished_spec, listed, stated_schema
 
-    names = options.listed(inputs, table.columns if table else ())
-    if file is not None:
-        require(target is None, "the schema names the target, so leave out --target")
-        return convert(read_yaml(file), Schema, file).adjusted(names, outcome, exposure)
-    if table is None:
+    schema, target = stated_schema(job), job.get("target")
+    if is_sample:
         options.say("The data is a generated sample, and describes nobody.")
-        return sample_schema(target).adjusted(names, outcome, exposure)
-    draft = draft_schema([table], target, inputs=names, outcome=outcome, exposure=exposure)
-    for note in (*table.notes, *draft.notes):
-        options.say(f"  {note}")
-    return draft.schema.adjusted((), outcome, exposure)
+        schema = schema or sample_schema(target)
+    elif schema is None:
+        inputs, outcome = listed(job.get("inputs"), table.columns), job.get("outcome")
+        draft = draft_schema(
+            [table], target, inputs=inputs, outcome=outcome, exposure=job.get("exposure")
+        )
+        for note in (*table.notes, *draft.notes):
+            options.say(f"  {note}")
+        schema = draft.schema
+    return finished_spec({"holdout": 0.0} | document_of(job), job, schema, (), {}.__getitem__)
 
 
 @reads_tables
+@options.describes_job
 def attack(
     file: Annotated[
         Path | None,
         typer.Argument(help="A table of your own. It stays on this machine. [default: a sample]"),
     ] = None,
-    target: Annotated[
-        str | None, typer.Option(help="What to predict. [default: the last column]")
-    ] = None,
-    inputs: options.Inputs = None,
-    outcome: options.OutcomeKind = None,
-    exposure: options.Exposure = None,
-    method: options.Method = None,
-    schema: options.SchemaFile = None,
     clients: Annotated[int, typer.Option(help="How many clients share the noise.")] = 5,
-    epsilon: options.Epsilon = None,
-    exact: options.Exact = False,
     trials: Annotated[
         int, typer.Option(help="For each probe of timing. With 0, timing is not tried.")
     ] = 1000,
-    settings: options.Settings = None,
     as_json: AsJson = False,
     *,
+    job: "JobOptions",
     read: "ReadOptions",
 ) -> None:
     """Attack real gates in this process. The exit status is 1 if their guarantee is refuted."""
-    import msgspec
     import numpy as np
 
     from fedxai_core.codec import to_json
@@ -204,13 +188,12 @@ def attack(
     from fedxai_core.tables import read_table
     from fedxai_core.tables.sample import sample_table
     from fedxai_security.audit.attacks.pipeline import Pipeline
-    from fedxai_security.audit.attacks.suite import attack
+    from fedxai_security.audit.attacks.suite import NO_FILTER, attack
 
+    require(not job.get("filter"), NO_FILTER)
     table = sample_table(4) if file is None else read_table(file, read)
-    chosen = _schema(table if file else None, schema, target, inputs, outcome, exposure)
-    document = {"schema": msgspec.to_builtins(chosen)}
-    spec = options.build_spec(document, method, epsilon, exact, 0.0, settings)
-    table.require_for_owner([column.name for column in spec.schema.columns])
+    spec = _job(table, job, file is None)
+    table.require_for_owner([c.name for column in spec.schema.columns for c in column.sources])
     rows, random = table.rows(spec.schema)[0], np.random.default_rng()
     found = attack(
         Pipeline(spec, clients), rows, random, trials, lambda s: options.say(f"Trying {s}")

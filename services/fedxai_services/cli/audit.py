@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedxai_services.cli.attack import attack
-from fedxai_services.cli.job import AsJson, connect
+from fedxai_services.cli.job import AsJson
 from fedxai_services.cli.run import ConfigFile
 
 if TYPE_CHECKING:
@@ -132,9 +132,9 @@ def _verdict_lines(verdict: "Verdict") -> Iterator[str]:
 @app.command()
 def export(config: ConfigFile, out: Out = Path("log.bundle")) -> None:
     """Fetch the signed log, the clients' receipts and the models. Collect the heads first."""
-    with connect(config) as remote:
-        data = remote.audit_bundle()
-    save(data, out)
+    import fedxai
+
+    save(fedxai.Federation(config).audit_bundle(), out)
 
 
 @app.command()

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
+from msgspec.structs import replace
 
 from fedxai_core import limits
 from fedxai_core.codec import Value
 from fedxai_core.errors import require
-from fedxai_core.schema import Rows
+from fedxai_core.schema import Rows, Schema
 from fedxai_security.audit.attacks.calibration import Calibration, calibrate
 from fedxai_security.audit.attacks.canaries import CanaryAudit, audit_canaries
 from fedxai_security.audit.attacks.pipeline import Pipeline
@@ -20,6 +21,7 @@ from fedxai_security.audit.attacks.timing import FEWEST_TRIALS, TRIALS, ProbeRes
 # More rows only hide each one better, and take longer.
 MOST_ROWS = 10_000
 _FEWEST_ROWS, _MOST_TRIALS = 8, 5000
+NO_FILTER = "the attacks take no filter: give them only the rows that pass it"
 
 
 class Attacks(Value, frozen=True):
@@ -42,7 +44,7 @@ class Attacks(Value, frozen=True):
 def _check(pipeline: Pipeline, rows: Rows, trials: int) -> None:
     spec = pipeline.spec
     require(not spec.holdout, "the attacks choose for themselves which rows are held out")
-    require(not spec.filter, "the attacks take no filter: give them only the rows that pass it")
+    require(not spec.filter, NO_FILTER)
     require(spec.rows_per_person is None, "the attacks make up their persons: omit rowsPerPerson")
     limits.check(pipeline.clients, limits.CLIENTS, "clients")
     least = pipeline.colluders + 2
@@ -52,6 +54,13 @@ def _check(pipeline: Pipeline, rows: Rows, trials: int) -> None:
         not trials or FEWEST_TRIALS <= trials <= _MOST_TRIALS,
         f"the trials of timing must number 0, or from {FEWEST_TRIALS} to {_MOST_TRIALS:,}",
     )
+
+
+def _as_read(schema: Schema) -> Schema:
+    """For rows in which the derived columns have been worked out."""
+    *inputs, target = (replace(c, derived=None) for c in (*schema.inputs, schema.target))
+    exposure = schema.exposure and replace(schema.exposure, derived=None)
+    return replace(schema, inputs=tuple(inputs), target=target, exposure=exposure)
 
 
 def attack(
@@ -64,6 +73,9 @@ def attack(
     """Each of `rows` is another person. `random` tosses the attacker's coins, and never reaches the
     noise. Each probe of timing gets `trials` trials, and `show` is told what is under way."""
     _check(pipeline, rows, trials)
+    pipeline = Pipeline(
+        replace(pipeline.spec, schema=_as_read(pipeline.spec.schema)), pipeline.clients
+    )
     spec, rows = pipeline.spec, rows[random.permutation(len(rows))[:MOST_ROWS]]
     show("reconstruction")
     _, transcript, training = pipeline.run(rows)

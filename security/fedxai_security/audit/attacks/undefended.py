@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from fedxai_core.codec import Ints
 from fedxai_core.offer import Offer, Slots
-from fedxai_core.queries.base import CHUNK_ROWS, RowQuery
+from fedxai_core.queries.base import RowQuery
 from fedxai_security.audit.attacks.pipeline import RecordingPool
 from fedxai_security.gate import Gate, Source, _Job, _Task
 from fedxai_security.ledger.entries import Account, Charge
@@ -67,12 +67,12 @@ class UndefendedGate(Gate):
             super()._compute(job, task, paid=paid)
             task.done = False
             return
-        for start in range(0, len(table.used), CHUNK_ROWS):
-            chunk = slice(start, start + CHUNK_ROWS)
+        for start in range(0, len(table.used), table.chunk):
+            chunk = slice(start, start + table.chunk)
             with np.errstate(all="ignore"):
                 for left, right, group in query.factors(table.rows[chunk]):
-                    groups = np.zeros(CHUNK_ROWS, np.int64) if group is None else group
-                    sides = [np.ones((CHUNK_ROWS, 1)) if s is None else s for s in (left, right)]
+                    groups = np.zeros(table.chunk, np.int64) if group is None else group
+                    sides = [np.ones((table.chunk, 1)) if s is None else s for s in (left, right)]
                     for occupied in np.unique(groups[table.used[chunk]]):
                         own = table.used[chunk] & (groups == occupied)
                         np.matmul(sides[0][own].T, sides[1][own])
