@@ -16,20 +16,12 @@ from fedxai_services.cli.spec import Clients, describes_job, with_file
 if TYPE_CHECKING:
     from fedxai.status import Status
     from fedxai_services.job_options import JobOptions
-    from fedxai_services.network.remote import Remote
 
 app = typer.Typer(help="Submit and follow jobs, and fetch their models.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The job's name.")]
 NameOrNewest = Annotated[str, typer.Argument(help="The job's name. [default: the newest job]")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-def connect(config: Path) -> "Remote":
-    from fedxai_services.config import CallerConfig, load
-    from fedxai_services.network.remote import Remote
-
-    return Remote(load(config, CallerConfig))
 
 
 def _print_json(status: "Status | Sequence[Status]") -> None:

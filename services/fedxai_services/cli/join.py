@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from fedxai_services.cli.options import reads_tables
+from fedxai_services.cli.spec import EachRow
 
 if TYPE_CHECKING:
     from fedxai_core.tables import ReadOptions
@@ -21,6 +22,7 @@ Role = Annotated[
 Aggregator = Annotated[
     str, typer.Option(metavar="HOST:PORT", help="Where the members reach the aggregator.")
 ]
+Helm = Annotated[bool, typer.Option("--helm", help="Write the Helm chart's values.")]
 Monitor = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Serve metrics and health checks there.")
 ]
@@ -54,7 +56,7 @@ def init(
     federation: Federation,
     aggregator: Aggregator,
     folder: Folder = Path(),
-    helm: Annotated[bool, typer.Option("--helm", help="Write the Helm chart's values.")] = False,
+    helm: Helm = False,
     monitor: Monitor = None,
 ) -> None:
     """Found a federation, as its coordinator."""
@@ -76,12 +78,26 @@ def join(
     name: Annotated[str, typer.Argument(help="Your name on the roster.")],
     aggregator: Aggregator,
     data: Annotated[Path | None, typer.Option(metavar="FILE", help="A client's rows.")] = None,
+    database: Annotated[
+        str | None, typer.Option(metavar="URL", help="In place of a file, as SQLAlchemy names it.")
+    ] = None,
+    query: Annotated[
+        str | None, typer.Option(metavar="SQL", help="What to read from the database.")
+    ] = None,
+    password_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Holds the database's password.")
+    ] = None,
+    from_one_person: Annotated[
+        bool,
+        typer.Option(
+            "--each-row-is-from-one-person",
+            help="State that the query has no average, rank or LIMIT across persons.",
+        ),
+    ] = False,
     person_column: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column that says whose a row is.")
     ] = None,
-    each_row_is_a_person: Annotated[
-        bool, typer.Option("--each-row-is-a-person", help="State that nobody has two rows.")
-    ] = False,
+    each_row_is_a_person: EachRow = False,
     catalogue: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Use this catalogue, and draft none.")
     ] = None,
@@ -103,42 +119,49 @@ def join(
             "[default: under ~/.local/state/fedxai]",
         ),
     ] = None,
-    helm: Annotated[
-        str | None,
-        typer.Option(
-            metavar="CLAIM", help="Write the Helm chart's values, for a volume that holds FILE."
-        ),
-    ] = None,
+    helm: Helm = False,
+    claim: Annotated[
+        str, typer.Option(metavar="NAME", help="With --helm, the volume claim that holds FILE.")
+    ] = "fedxai-rows",
     monitor: Monitor = None,
     role: Role = "client",
     *,
     read: "ReadOptions",
 ) -> None:
     """Ask to join a federation. Nothing is sent: you pass the request on yourself."""
-    from fedxai_core.errors import FedxaiError, require
+    from fedxai_core.errors import require
     from fedxai_core.formats import labelled
     from fedxai_security.identity.roster import Identity
     from fedxai_security.policy import Policy
-    from fedxai_services.membership import setup
+    from fedxai_services.membership import settings, setup
 
     identity = Identity(federation, role, name)
     stated = sum(map(bool, (person_column, each_row_is_a_person, catalogue)))
     if role != "client":
-        require(not (data or stated or helm), f"an {role} has no data, and no Helm release")
+        require(
+            not (data or database or stated or helm), f"an {role} has no data, and no Helm release"
+        )
         party = setup.caller(folder, identity, aggregator)
         print(f"Set up the {role} {name} in {folder.absolute()}.")
-    elif data is None:
-        raise FedxaiError("a client needs its rows: give --data FILE")
     else:
+        source = setup.source(data, database, query, password_file, from_one_person)
         require(
             stated == 1,
             "say what a person is, with one of --person-column COLUMN, --each-row-is-a-person "
             "and --catalogue FILE",
         )
-        offered, notes = setup.catalogue_for(data, catalogue, person_column, read)
+        offered, notes = setup.catalogue_for(source, catalogue, person_column, read)
         policy = Policy(budget, allow_exact=allow_exact, require_approval=require_approval)
         party = setup.client(
-            folder, identity, aggregator, data, offered, policy, anchor, helm, monitor
+            folder,
+            identity,
+            aggregator,
+            source,
+            offered,
+            policy,
+            anchor,
+            claim if helm else None,
+            monitor,
         )
         print(f"Set up the client {name} in {folder.absolute()}.\n")
         unit = offered.offer.unit
@@ -150,6 +173,12 @@ def join(
         print(*lines, sep="\n")
         print(f"\nRead {where}, and delete what you do not offer.")
         print("Its names and levels become public in the federation once your client runs.")
+        if helm and data:
+            print(f"\nPut {data.name} at the top of the volume of the claim {claim}.")
+        if helm and password_file:
+            secret = settings.PASSWORD_SECRET, f"--from-file=password={password_file}"
+            print("\nGive your cluster the database's password:")
+            print(command("kubectl", "create", "secret", "generic", *secret))
     _explain_ca(party)
     print(f"\nSend {party.outgoing} to the coordinator. When the roster comes back:")
     print(command("fedxai", "roster", "accept", f"{federation}.roster.json", folder=folder))

@@ -12,13 +12,14 @@ from fedxai_core.errors import FedxaiError, require
 from fedxai_core.tables.catalogue import Catalogue
 from fedxai_security.identity.roster import Identity
 from fedxai_security.policy import Policy
-from fedxai_services.config import Address
+from fedxai_services.config import Address, Data
 
 Document = dict[str, Any]
 
 ROSTER = "roster.yaml"
 CATALOGUE = "catalogue.yaml"
 VALUES = "values.yaml"
+PASSWORD_SECRET = "fedxai-database"
 
 
 def as_yaml(document: Mapping[str, Any], comment: str) -> bytes:
@@ -78,11 +79,17 @@ def _policy(policy: Policy) -> Document:
     return {k: every[k] for k in ("epsilon", "maxJobEpsilon", "allowExact", "requireApproval")}
 
 
+def _source(data: Data) -> Document:
+    """With absolute paths, since those in a configuration are relative to its own folder."""
+    document = msgspec.to_builtins(data, enc_hook=lambda path: str(path.absolute()))
+    return {key: value for key, value in document.items() if value}
+
+
 def client_config(
-    address: str, file: Path, anchor: Path, policy: Policy, monitor: str | None
+    address: str, data: Data, anchor: Path, policy: Policy, monitor: str | None
 ) -> Document:
     return caller_config("client", address) | {
-        "data": {"file": str(file.absolute()), "catalogue": CATALOGUE},
+        "data": _source(data) | {"catalogue": CATALOGUE},
         "policy": _policy(policy),
         "state": "state",
         "anchor": {"file": str(anchor.absolute())},
@@ -91,14 +98,18 @@ def client_config(
 
 
 def client_values(
-    name: str, address: str, claim: str, file: Path, catalogue: Catalogue, policy: Policy
+    name: str, address: str, claim: str, data: Data, catalogue: Catalogue, policy: Policy
 ) -> Document:
     split_address(address)
     require("." not in name, f"a client's name has no dots in Kubernetes, and {name!r} has")
     offered = msgspec.to_builtins(catalogue)
     offered["read"] = {k: v for k, v in offered.get("read", {}).items() if v is not None}
-    data = {"claim": claim, "file": file.name, "catalogue": offered}
+    source = {"claim": claim, "file": data.file.name} if data.file else _source(data)
+    if data.database and source["database"].pop("passwordFile"):
+        source["database"]["password"] = {"secret": PASSWORD_SECRET, "key": "password"}
     return {
         "aggregator": {"enabled": False, "address": address},
-        "clients": [{"name": name, "data": data, "policy": _policy(policy)}],
+        "clients": [
+            {"name": name, "data": source | {"catalogue": offered}, "policy": _policy(policy)}
+        ],
     }

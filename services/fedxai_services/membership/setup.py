@@ -6,13 +6,17 @@ from fedxai_core.errors import FedxaiError, require
 from fedxai_core.tables import ReadOptions, read_table
 from fedxai_core.tables.catalogue import Catalogue
 from fedxai_core.tables.draft import find_person_column
-from fedxai_core.tables.offering import catalogue_for_file
+from fedxai_core.tables.offering import catalogue_for_file, draft_catalogue, shortcomings
+from fedxai_core.tables.write import dialect_of_copy
 from fedxai_security.identity.roster import Identity
 from fedxai_security.policy import Policy
 from fedxai_services.aggregator.config import AggregatorConfig
+from fedxai_services.client.source import load_rows, with_causes
 from fedxai_services.config import (
     CallerConfig,
     ClientConfig,
+    Data,
+    Database,
     catalogue_yaml,
     convert,
     load_catalogue,
@@ -54,19 +58,56 @@ def caller(folder: Path, identity: Identity, address: str) -> Party:
     return Party.create(folder, Who(**identity._asdict()), files)
 
 
-def catalogue_for(
-    data: Path, file: Path | None, person_column: str | None, read: ReadOptions
-) -> tuple[Catalogue, list[str]]:
-    """The catalogue in `file`, or else a draft from the rows in `data`, with notes on it."""
-    require(data.is_file(), f"there is no file {data}")
+def source(
+    file: Path | None,
+    url: str | None,
+    query: str | None,
+    password_file: Path | None,
+    from_one_person: bool,
+) -> Data:
+    """A client's rows, from the options of `fedxai join`."""
+    require(bool(file) != bool(url), "a client needs its rows: give --data FILE or --database URL")
     if file:
-        return load_catalogue(file), []
-    table = read_table(data, read)
+        require(not (query or password_file), "--query and --password-file need --database")
+        require(file.is_file(), f"there is no file {file}")
+        return Data(file)
+    if not (url and query):
+        raise FedxaiError("--database needs --query")
+    require(
+        from_one_person,
+        "the guarantee needs each row of the query's result to come from one person's records "
+        "alone: if that is so, give --each-row-is-from-one-person",
+    )
+    database = Database(
+        url=url, query=query, password_file=password_file, each_row_is_from_one_person=True
+    )
+    return Data(database=database)
+
+
+def catalogue_for(
+    data: Data, file: Path | None, person_column: str | None, read: ReadOptions
+) -> tuple[Catalogue, list[str]]:
+    """The catalogue in `file`, or else a draft from the rows of `data`, with notes on it."""
+    if file:
+        catalogue = load_catalogue(file)
+        with with_causes():
+            faults, warnings = shortcomings(catalogue, load_rows(data, catalogue))
+        require(not faults, "; ".join(faults))
+        return catalogue, warnings
+    if data.database:
+        from fedxai_services.client.database import read_database
+
+        with with_causes():
+            table = read_database(data.database, read)
+    else:
+        table = read_table(str(data.file), read)
     if not person_column and (found := find_person_column([table])):
         raise FedxaiError(
             f"{found!r} repeats, so a person seems to have several rows: give --person-column. "
             "If it names no persons, draft a catalogue with `fedxai data check` for --catalogue"
         )
+    if data.database:
+        return draft_catalogue(table, person_column, dialect_of_copy(table))
     return catalogue_for_file(table, person_column)
 
 
@@ -74,14 +115,14 @@ def client(
     folder: Path,
     identity: Identity,
     address: str,
-    data: Path,
+    data: Data,
     catalogue: Catalogue,
     policy: Policy,
     anchor: Path | None,
     claim: str | None,
     monitor: str | None,
 ) -> Party:
-    """With `claim`, the volume that holds a copy of `data`, the client runs in Kubernetes."""
+    """With `claim`, the client runs in Kubernetes, where that volume holds any file of rows."""
     if claim:
         require(
             not (anchor or monitor), "the chart has its own anchor and metrics: drop the option"

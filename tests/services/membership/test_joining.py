@@ -2,6 +2,7 @@
 
 import subprocess
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
@@ -9,6 +10,7 @@ import yaml
 from fedxai_core.errors import FedxaiError
 from fedxai_security.identity.fingerprint import fingerprint
 from fedxai_services.aggregator.config import AggregatorConfig
+from fedxai_services.client.source import TableSource
 from fedxai_services.config import CallerConfig, ClientConfig, convert, load, load_catalogue
 from fedxai_services.network.trust import Trust, load_roster
 from tests.services.membership.parties import ADDRESS, NAMES, accept, add, fedxai, found, init, join
@@ -19,6 +21,14 @@ CHART = Path(__file__).parents[3] / "charts/fedxai"
 def vouched_for(config, kind, roster):
     own = Trust(load(Path(config), kind), "aggregator", "client", "operator", "auditor").credentials
     return load_roster(Path(roster)).issuer(own.certificate, [own.identity.role])
+
+
+def rendered(tool, folder):
+    values = "-f", f"{folder}/values.yaml", "-f", f"{folder}/roster.yaml"
+    text = subprocess.check_output([tool("helm"), "template", "fedxai", CHART, *values])
+    objects = [each for each in yaml.safe_load_all(text) if each]
+    maps = [each.get("data", {}) for each in objects if each["kind"] == "ConfigMap"]
+    return objects, [yaml.safe_load(text) for data in maps for text in data.values()]
 
 
 def files():
@@ -64,7 +74,9 @@ def test_a_client_is_private_by_default_and_never_offers_its_persons():
         ("north --data rows.csv --each-row-is-a-person --aggregator hub", "HOST:PORT"),
         ("north --data rows.csv --each-row-is-a-person --aggregator hub:70000", "1 to 65535"),
         ("north --data rows.csv --each-row-is-a-person --anchor new/state/a", "outside `state`"),
-        ("n.h --data rows.csv --each-row-is-a-person --helm rows", "no dots"),
+        ("n.h --data rows.csv --each-row-is-a-person --helm", "no dots"),
+        ("north --database sqlite:// --each-row-is-a-person", "needs --query"),
+        ("north --database sqlite:// --query q --each-row-is-a-person", "from-one-person"),
         ("review --role auditor --data rows.csv", "has no data"),
     ],
 )
@@ -75,6 +87,41 @@ def test_a_bad_request_names_its_cause_and_writes_nothing(words, message):
     with pytest.raises(FedxaiError, match=message):
         fedxai("join", "study", "--aggregator", ADDRESS, "--dir", "new", *words.split())
     assert files() == before
+
+
+@pytest.mark.parametrize("helm", [False, True])
+def test_a_client_joins_with_a_database_whose_password_is_written_nowhere(postgres, tool, helm):
+    url = postgres.database()
+    password = urlsplit(url).password
+    Path("password").write_text(password)
+    query = "SELECT n AS patient_id, n % 61 AS age, n % 7 * 1.5 AS stay"
+    query += " FROM generate_series(1, 500) n"
+    words = "join", "study", "north", "--aggregator", ADDRESS, "--dir", "north", *["--helm"] * helm
+    words += "--query", query, "--each-row-is-from-one-person", "--person-column", "patient_id"
+    with pytest.raises(FedxaiError, match="take the password out"):
+        fedxai(*words, "--database", url)
+    fedxai(*words, "--database", url.replace(f":{password}@", "@"), "--password-file", "password")
+    assert [path.name for path, text in files().items() if password.encode() in text] == [
+        "password"
+    ]
+    if helm:
+        init("--helm")
+        accept("north", add("north/north.request.json"))
+        objects, _ = rendered(tool, "north")
+        assert "fedxai-database" in str(objects)
+    else:
+        source = TableSource(load(Path("north/client.yaml"), ClientConfig).data)
+        assert source.current().filled.sum() == 500
+
+
+def test_an_owners_own_catalogue_is_checked_against_the_rows():
+    join("north")
+    own = "--aggregator", ADDRESS, "--catalogue", "north/catalogue.yaml"
+    fedxai("join", "study", "south", *own, "--data", "rows.csv", "--dir", "south")
+    assert Path("south/catalogue.yaml").read_bytes() == Path("north/catalogue.yaml").read_bytes()
+    Path("other.csv").write_text(Path("rows.csv").read_text().replace("age", "years"))
+    with pytest.raises(FedxaiError, match="age"):
+        fedxai("join", "study", "west", *own, "--data", "other.csv", "--dir", "west")
 
 
 def test_nothing_is_overwritten():
@@ -118,19 +165,12 @@ def test_renewed_keys_need_no_new_roster_but_a_new_ca_does():
 def test_the_helm_values_render_to_the_same_roster_and_catalogue(tool):
     address = "hub.example.org:443"
     init("--helm", address=address)
-    agreed = add(*(join(name, "--helm", "rows", address=address) for name in ("no", "010", "y")))
+    agreed = add(*(join(name, "--helm", address=address) for name in ("no", "010", "y")))
     accept("no", agreed)
     assert not list(Path("no").glob("*.key")), "the release makes its own keys"
 
-    def rendered(folder):
-        values = "-f", f"{folder}/values.yaml", "-f", f"{folder}/roster.yaml"
-        text = subprocess.check_output([tool("helm"), "template", "fedxai", CHART, *values])
-        objects = [each for each in yaml.safe_load_all(text) if each]
-        maps = [each.get("data", {}) for each in objects if each["kind"] == "ConfigMap"]
-        return objects, [yaml.safe_load(text) for data in maps for text in data.values()]
-
     for folder in ("hub", "no"):
-        objects, documents = rendered(folder)
+        objects, documents = rendered(tool, folder)
         assert not any(each["kind"] == "TrainingJob" for each in objects)
         (roster,) = [each for each in documents if "members" in each]
         Path("rendered.yaml").write_text(yaml.safe_dump(roster))
