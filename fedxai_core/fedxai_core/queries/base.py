@@ -139,14 +139,18 @@ def add_products(total: Floats, factors: Factors, count: int) -> None:
     if total[0].size <= _FEW_PRODUCTS or groups > count:
         for i, j in np.ndindex(*total.shape[1:]):
             products = left[:, i] if right is None else left[:, i] * right[:, j]
-            total[:, i, j] += np.bincount(group, products, groups + 1)[:groups]
+            # Not `np.bincount`, which leaves the pages of empty groups untouched.
+            sums = np.full(groups + 1, 0.0)
+            np.add.at(sums, group, products)
+            total[:, i, j] += sums[:groups]
     else:
         _add_tiles(total, left, np.ones((count, 1)) if right is None else right, group)
 
 
 def _add_tiles(total: Floats, left: Floats, right: Floats, group: Ints) -> None:
     """Lays the rows out by group, in tiles of one height that each hold rows of one group only.
-    Each group leaves at most one tile part empty, so a fixed number of tiles always suffices."""
+    Each group leaves at most one tile part empty, so a fixed number of tiles always suffices. An
+    empty group has a tile too: otherwise page faults and cache misses would count the others."""
     count, groups = len(group), len(total) + 1
     height = max(1, count // (2 * groups))
     tiles = count // height + groups
@@ -156,10 +160,11 @@ def _add_tiles(total: Floats, left: Floats, right: Floats, group: Ints) -> None:
     places[np.argsort(keys, kind="stable")] = np.arange(count + 2)
     sizes = np.bincount(group, minlength=groups)
     sizes[0] += 1
-    ends = np.cumsum(-(-sizes // height))
+    ends = np.cumsum(sizes // height + 1)
     gaps = np.append(0, ends[:-1] * height - np.cumsum(sizes)[:-1])
     slots = places[:count] + gaps.take(group)
-    laid = [np.zeros(((tiles + 1) * height, side.shape[1])) for side in (left, right)]
+    # Unlike `np.zeros`, this writes every page, wherever the rows then go.
+    laid = [np.full(((tiles + 1) * height, side.shape[1]), 0.0) for side in (left, right)]
     laid[0][slots], laid[1][slots] = left, right
     lefts, rights = (side.reshape(tiles + 1, height, -1) for side in laid)
     products = (lefts.transpose(0, 2, 1) @ rights).reshape(tiles + 1, -1)
