@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 WIDTH = 100
 
@@ -16,6 +17,8 @@ _FORMULA = re.compile(r"(?![-+]?[\d.,]*$)\s*[-+=@]")
 
 def safe(text: str) -> str:
     """With control characters spelt out, so that a terminal shows them and does not obey them."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -49,13 +52,11 @@ def percent(share: float) -> str:
     return f"{decimal(100 * share, min(share, max(1 - share, 1e-9) * 10))}%"
 
 
-def runs(numbers: Iterable[int]) -> list[range]:
+def runs(numbers: ArrayLike) -> list[range]:
     """Rising whole numbers, as stretches without a gap."""
-    found: list[range] = []
-    for number in numbers:
-        start = found.pop().start if found and found[-1].stop == number else number
-        found.append(range(start, number + 1))
-    return found
+    rising = np.asarray(numbers, np.int64)
+    firsts = np.diff(rising, prepend=rising[:1] - 2) > 1
+    return list(map(range, rising[firsts].tolist(), (rising[np.roll(firsts, -1)] + 1).tolist()))
 
 
 def plural(count: float, noun: str) -> str:

@@ -40,6 +40,7 @@ class Firing(Value, frozen=True):
 
 class Explanation(Value, frozen=True, kw_only=True):
     """`prediction` is as `Model.predict` gives it, and `probabilities` are those of any classes.
+    `interval` is a number's prediction interval, if the model has them.
 
     `rule` speaks for the row, and `others` also hold, strongest first. If no rule holds, `nearest`
     is the one whose formula was used. Only a rule base has these.
@@ -51,6 +52,7 @@ class Explanation(Value, frozen=True, kw_only=True):
 
     prediction: float | str
     probabilities: dict[str, float] | None = None
+    interval: tuple[float, float] | None = None
     score: float
     scale: str
     rule: Firing | None = None
@@ -72,6 +74,9 @@ def explain(model: Model, row: Floats, with_shap: bool = False) -> Explanation:
     contrast, scale = _contrast(model, scores[0])
     found = Explanation(
         prediction=mean[0],
+        interval=tuple(model.interval_around(np.array(mean))[0].tolist())
+        if model.intervals
+        else None,
         score=float(scores[0] @ contrast),
         scale=scale,
         shap=shap_values(model, row) if with_shap else None,

@@ -10,6 +10,7 @@ from fedxai_core.explain.wording import level_names, value_text
 from fedxai_core.formats import runs
 from fedxai_core.model.file import Model
 from fedxai_core.model.rules import RuleBase
+from fedxai_core.schema import Column, sources_of
 from fedxai_core.tables import Table
 
 _EXAMPLES = 3
@@ -23,7 +24,7 @@ class Concern(NamedTuple):
 
     def __str__(self) -> str:
         """It names every row, counting from 1."""
-        stretches = runs((self.rows + 1).tolist())
+        stretches = runs(self.rows + 1)
         listed = ", ".join(f"{r[0]}-{r[-1]}" if len(r) > 1 else str(r[0]) for r in stretches)
         return f"{self.text} (row{'s' * (len(self.rows) > 1)} {listed})"
 
@@ -34,22 +35,23 @@ def outside(model: Model, x: Floats) -> Bools:
     return model.predictor.features.outside(x) | ((levels > 0) & (x == levels))
 
 
-def _examples(table: Table | None, name: str, rows: Ints) -> str:
+def _examples(table: Table | None, column: Column, rows: Ints) -> str:
     if table is None:
         return ""
-    texts = list(dict.fromkeys(table[name].text(row)[:60] for row in rows[:100]))
+    cells = table[column.sources[0].name][rows[:100]]
+    texts = list(dict.fromkeys(text[:60] for text in cells.texts()))
     return f", such as {', '.join(map(repr, texts[:_EXAMPLES]))}"
 
 
 def unreadable(model: Model, table: Table) -> Iterator[Concern]:
     """Cells that are not blank, not a missing marker of the model's, and cannot be parsed."""
-    for column in model.schema.inputs:
+    schema = model.schema
+    for column in sources_of(filter(None, (*schema.inputs, schema.exposure))):
+        if column.name not in table or column.levels:
+            continue
         if len(rows := np.flatnonzero(table[column.name].unparsed(column))):
-            kind, examples = (
-                "date" if column.date else "number",
-                _examples(table, column.name, rows),
-            )
-            yield Concern(f"{column.name} is not a {kind}{examples}", rows)
+            examples = _examples(table, column, rows)
+            yield Concern(f"{column.name} is not a {column.kind}{examples}", rows)
 
 
 def concerns(model: Model, x: Floats, table: Table | None = None) -> Iterator[Concern]:
@@ -58,7 +60,7 @@ def concerns(model: Model, x: Floats, table: Table | None = None) -> Iterator[Co
     for index in np.flatnonzero(beyond.any(axis=0)):
         column, rows = model.schema.inputs[index], np.flatnonzero(beyond[:, index])
         if column.levels:
-            examples, other = _examples(table, column.name, rows), level_names(column)[-2]
+            examples, other = _examples(table, column, rows), level_names(column)[-2]
             text = f'has an unlisted level{examples}, which counts as "{other}"'
         else:
             span = predictor.features.ranges[index]

@@ -14,6 +14,7 @@ from fedxai_core.explain.wording import language, outcome_text, precision, ratio
 from fedxai_core.formats import figure, fixed, percent
 from fedxai_core.model.additive import Additive, firing
 from fedxai_core.model.file import Model
+from fedxai_core.model.intervals import COVERAGE
 from fedxai_core.model.rules import RuleBase
 
 # Where only the strongest counts, the rest are shown for comparison.
@@ -43,7 +44,12 @@ def importance_section(model: Model, importance: Mapping[str, float]) -> Section
 def headline(model: Model, explanation: Explanation) -> str:
     shares = explanation.probabilities
     mean = np.array(list(shares.values()) if shares else explanation.prediction)
-    return f"Predicted {language(model).prediction}: {outcome_text(model, mean, precision(model))}"
+    unit = precision(model)
+    text = f"Predicted {language(model).prediction}: {outcome_text(model, mean, unit)}"
+    if explanation.interval:
+        low, high = (fixed(end, 10 * unit) for end in explanation.interval)
+        text += f" ({COVERAGE:.0%} of such rows lie from {low} to {high})"
+    return text
 
 
 def _strengths(model: Model, rules: RuleBase, row: Floats, explanation: Explanation) -> Grid:

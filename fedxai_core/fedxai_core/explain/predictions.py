@@ -22,9 +22,11 @@ class Predictions(NamedTuple):
     means: Floats
     rules: np.typing.NDArray[np.integer]
 
-    def columns(self, exposure: Floats | None = None) -> dict[str, list[Any]]:
-        """`prediction`, any probabilities, `rule`, and with an `exposure` the amount `expected`.
-        None is no value."""
+    def columns(
+        self, exposure: Floats | None = None, interval: bool = False
+    ) -> dict[str, list[Any]]:
+        """`prediction`, any probabilities, `rule`, with an `exposure` the amount `expected`, and
+        with `interval` its ends `low` and `high`. None is no value."""
         levels = self.model.schema.target.levels
         if self.model.schema.kind == "classes":
             found = {"prediction": [levels[k] for k in self.means.argmax(axis=1).tolist()]}
@@ -34,6 +36,12 @@ class Predictions(NamedTuple):
         found["rule"] = _values(self.rules, self.rules > 0)
         if exposure is not None:
             found["expected"] = _values(self.means[:, 0] * exposure, exposure >= 0)
+        if interval:
+            low, high = self.model.interval_around(self.means[:, 0]).T
+            found |= {
+                "low": _values(low, np.isfinite(low)),
+                "high": _values(high, np.isfinite(high)),
+            }
         return found
 
 

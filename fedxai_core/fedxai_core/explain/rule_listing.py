@@ -50,7 +50,7 @@ def condition_text(model: Model, rules: RuleBase, condition: Condition) -> str:
     sets = sorted(condition.sets)
     if partition:
         fuzzy, crisp = partition.sets, _crisp_names(column, partition)
-        names = [_stretch(column, partition, run) for run in runs(s for s in sets if s < fuzzy)]
+        names = [_stretch(column, partition, run) for run in runs([s for s in sets if s < fuzzy])]
         names += [crisp[member - fuzzy] for member in sets if member >= fuzzy]
     else:
         names = [level_names(column)[member] for member in sets]

@@ -7,18 +7,24 @@ from fedxai_core.explain.blocks import Formula, RuleText, Section, lines
 from fedxai_core.explain.effects import global_importance
 from fedxai_core.explain.rule_listing import rule_sections
 from fedxai_core.explain.summary import summary
-from fedxai_core.explain.wording import level_names as level_names
+from fedxai_core.formulas import formula_of
 from fedxai_core.model.additive import Additive
 from fedxai_core.model.file import Model
 from fedxai_core.model.rules import RuleBase
 
 
+def _derived(model: Model) -> list[Section]:
+    formulas = [f"{c.name} = {formula_of(c)}" for c in model.schema.columns if c.derived]
+    note = "log is the natural logarithm. What has no finite value is missing."
+    return [Section("Derived columns", [*formulas, note])] if formulas else []
+
+
 def listing(model: Model) -> list[Section]:
     """All that is needed to predict by hand. Empty for a network."""
-    predictor = model.predictor
+    predictor, sections = model.predictor, _derived(model)
     if isinstance(predictor, RuleBase):
-        return rule_sections(model, predictor)
-    return additive_sections(model, predictor) if isinstance(predictor, Additive) else []
+        return sections + rule_sections(model, predictor)
+    return sections + additive_sections(model, predictor) if isinstance(predictor, Additive) else []
 
 
 def rule_lines(model: Model) -> list[str]:

@@ -25,9 +25,9 @@ def size_text(model: Model) -> str:
     return "a network"
 
 
-def _guarantee(privacy: Privacy | None) -> str:
+def guarantee_text(privacy: Privacy | None) -> str:
     if privacy is None:
-        return "no formal guarantee: it was trained without noise"
+        return "no formal guarantee: it was made without noise"
     if privacy.epsilon is None:
         return "no formal guarantee: an exact job masks each client's part but adds no noise"
     return (
@@ -56,7 +56,7 @@ def summary_facts(model: Model) -> list[tuple[str, str]]:
         f"{language(model).prediction} from {plural(len(model.schema.inputs), 'input')}: "
         f"{size_text(model)} ({model.method}), trained on {rows}"
     )
-    facts = [("Model", what), ("Privacy", _guarantee(model.privacy))]
+    facts = [("Model", what), ("Privacy", guarantee_text(model.privacy))]
     facts += [("" if n else "Holdout", text) for n, text in enumerate(_holdout(model, about))]
     if model.leakage:
         auc = model.leakage.auc

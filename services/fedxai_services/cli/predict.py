@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from fedxai_core.model.file import Model
     from fedxai_core.tables import ReadOptions, Table
 
+Interval = Annotated[
+    bool, typer.Option("--interval", help="Add low and high: a number's 90% prediction interval.")
+]
+
 _ROWS_AT_ONCE = 2**16
 
 
@@ -38,6 +42,7 @@ def inputs_of(table: "Table", model: "Model", row: int | None = None) -> "Floats
 def predict(
     model_file: ModelFile,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Rows: CSV, Excel or Parquet.")],
+    interval: Interval = False,
     inference: Inference = None,
     *,
     read: "ReadOptions",
@@ -58,7 +63,7 @@ def predict(
     for start in range(0, len(x) or 1, _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
         found = predictions.predict(model, x[part])
-        columns = found.columns(None if exposure is None else exposure[part])
+        columns = found.columns(None if exposure is None else exposure[part], interval)
         if model.schema.kind == "classes":
             columns["prediction"] = [texts[level] for level in columns["prediction"]]
         if not start:

@@ -1,12 +1,13 @@
 """The page about one job of a verified bundle."""
 
 from collections import Counter
+from typing import get_args
 
 from fedxai_core.errors import require
 from fedxai_core.explain.html import can_draw, environment, model_parts
 from fedxai_core.explain.summary import measure_text, size_text
 from fedxai_core.explain.wording import language
-from fedxai_core.model.file import Model, decode_model
+from fedxai_core.model.file import Method, Model, decode_model
 from fedxai_security.audit.ceilings import auc_ceiling, tpr_ceiling
 from fedxai_security.audit.verify.bundle import date, read_bundle
 from fedxai_security.audit.verify.verdict import JobFinding, Verdict
@@ -59,8 +60,9 @@ def job_page(verdict: Verdict, job: JobFinding, model: Model) -> str:
 
 def render_report(bundle: bytes, verdict: Verdict, name: str = "") -> str:
     """The page of the job `name` in a verified bundle: by default, of the last with a model."""
-    jobs = [job for job in verdict.jobs if job.model and name in ("", job.name)]
-    require(jobs, f"the bundle has no job {f'named {name!r} ' if name else ''}that succeeded")
+    trained = (job for job in verdict.jobs if job.model and job.method in get_args(Method))
+    jobs = [job for job in trained if name in ("", job.name)]
+    require(jobs, f"the bundle has no job {f'named {name!r} ' if name else ''}that made a model")
     kept = [job for job in jobs if not job.pruned]
     require(kept, f"the model of the job {jobs[-1].name!r} was pruned, so it has no page")
     model = decode_model(read_bundle(bundle).contents.models[kept[-1].name])

@@ -167,6 +167,13 @@ def create_app(path: Path) -> FastAPI:
     return app
 
 
+def server_for(app: FastAPI) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app, http=Connection, ws="none", log_level="warning", timeout_graceful_shutdown=10
+    )
+    return uvicorn.Server(config)
+
+
 def run(path: Path, host: str, port: int) -> None:
     app = create_app(path)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -179,7 +186,4 @@ def run(path: Path, host: str, port: int) -> None:
     log.info("listening", page=f"{url}/", predict=f"{url}/predict", openapi=f"{url}/openapi.json")
     if not path.exists():
         log.warning(f"not ready: waiting for {path}")
-    config = uvicorn.Config(
-        app, http=Connection, ws="none", log_level="warning", timeout_graceful_shutdown=10
-    )
-    uvicorn.Server(config).run([listener])
+    server_for(app).run([listener])

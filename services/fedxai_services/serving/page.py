@@ -12,6 +12,7 @@ from fedxai_core.explain.html import environment, model_parts
 from fedxai_core.explain.narration import explanation_sections
 from fedxai_core.explain.wording import language, level_names
 from fedxai_core.formats import decimal
+from fedxai_core.schema import sources_of
 from fedxai_services.serving.questions import Served, range_text
 
 
@@ -28,7 +29,7 @@ class Page:
 
     def _submitted(self, body: bytes) -> list[str]:
         fields = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
-        return [fields.get(str(n), "") for n in range(len(self.served.model.schema.inputs))]
+        return [fields.get(str(n), "") for n in range(len(self.served.example))]
 
     def _explained(self, values: list[str]) -> list[Section]:
         model = self.served.model
@@ -38,7 +39,7 @@ class Page:
     def render(self, url: str, body: bytes | None = None) -> tuple[str, int]:
         """The page at `url` and its status, with the answer to the form's `body` if it was sent."""
         model, example = self.served.model, self.served.example
-        values = [v if isinstance(v, str) else decimal(v or 0, 0) for v in example.values()]
+        values = [decimal(v, 0) if isinstance(v, float) else str(v or "") for v in example.values()]
         answer, refusal = [], ""
         if body is not None:
             values = self._submitted(body)
@@ -52,10 +53,8 @@ class Page:
             title=language(model).prediction,
             sha256=self.served.sha256,
             fields=[
-                (column, level_names(column)[:-1], range_text(model, index), value)
-                for index, (column, value) in enumerate(
-                    zip(model.schema.inputs, values, strict=True)
-                )
+                (column, level_names(column)[:-1], range_text(model, column), value)
+                for column, value in zip(sources_of(model.schema.inputs), values, strict=True)
             ],
             answer=answer,
             refusal=refusal,

@@ -17,7 +17,7 @@ from fedxai_core.explain.rules import overview
 from fedxai_core.explain.wording import value_text
 from fedxai_core.model.file import Model
 from fedxai_core.model.network import Network
-from fedxai_core.schema import Column
+from fedxai_core.schema import Column, sources_of
 from fedxai_core.tables import Table
 from fedxai_core.tables.memory import as_table
 from fedxai_services.serving.drift import Drift
@@ -32,12 +32,14 @@ Record = dict[str, int | float | str | bool | None]
 class Question(Value, frozen=True):
     """Each row names every input. null is a missing value, and other names are ignored.
 
-    `explain` adds each row's explanation, and `shap` adds it with SHAP values.
+    `explain` adds each row's explanation, and `shap` adds it with SHAP values. `interval` adds the
+    ends of a number's 90% prediction interval.
     """
 
     rows: Annotated[list[Record], msgspec.Meta(min_length=1)]
     explain: bool = False
     shap: bool = False
+    interval: bool = False
 
 
 class Prediction(Value, frozen=True, gc=False, omit_defaults=True):
@@ -48,6 +50,8 @@ class Prediction(Value, frozen=True, gc=False, omit_defaults=True):
     rule: int | None
     probabilities: dict[str, float] | None = None
     expected: float | None = None
+    low: float | None = None
+    high: float | None = None
     explanation: Explanation | None = None
 
 
@@ -74,9 +78,12 @@ class Served:
 
     @cached_property
     def example(self) -> Record:
-        """A row of typical values, made up from the model."""
-        pairs = zip(self.model.schema.inputs, typical_row(self.model).tolist(), strict=True)
-        return {c.name: value_text(c, v) if c.levels or c.date else v for c, v in pairs}
+        """A row of typical values, made up from the model. It knows none for a column that only
+        goes into derived ones."""
+        inputs = self.model.schema.inputs
+        pairs = zip(inputs, typical_row(self.model).tolist(), strict=True)
+        typical = {c.name: v if c.kind == "number" else value_text(c, v) for c, v in pairs}
+        return {column.name: typical.get(column.name) for column in sources_of(inputs)}
 
     def read(self, rows: list[Record]) -> tuple[Floats, Table]:
         """Unlike a file, a request is refused for a cell that cannot be read."""
@@ -94,7 +101,7 @@ class Served:
             raise HTTPException(413, f"{count:,} rows is over the limit of {most:,}{what}")
         x, table = self.read(question.rows)
         found = predict(model, x)
-        columns = found.columns(table.exposure(model.schema))
+        columns = found.columns(table.exposure(model.schema), question.interval)
         nothing = [None] * count
         levels = model.schema.target.levels if model.schema.kind == "classes" else ()
         predictions = map(
@@ -104,7 +111,7 @@ class Served:
             [dict(zip(levels, p, strict=True)) for p in found.means.tolist()]
             if levels
             else nothing,
-            columns.get("expected", nothing),
+            *(columns.get(name, nothing) for name in ("expected", "low", "high")),
             [explain(model, row, question.shap) for row in x] if explained else nothing,
         )
         spoke = sorted(filter(None, set(columns["rule"])))
@@ -115,10 +122,9 @@ class Served:
         return msgspec.json.encode(answer)
 
 
-def range_text(model: Model, index: int) -> str:
-    """Of the input with that index; empty if the model has none for it."""
-    column, ranges = model.schema.inputs[index], model.predictor.features.ranges
-    span = ranges[index] if ranges else None
+def range_text(model: Model, column: Column) -> str:
+    """Empty if the model has none for that column."""
+    span = dict(zip(model.schema.inputs, model.predictor.features.ranges, strict=False)).get(column)
     return f"{value_text(column, span.low)} to {value_text(column, span.high)}" if span else ""
 
 
@@ -138,10 +144,8 @@ def components(served: Served | None) -> dict[str, Any]:
     found = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")[1]
     if served:
         model = served.model
-        inputs = enumerate(model.schema.inputs)
-        cells = {column.name: _cell_schema(column, range_text(model, n)) for n, column in inputs}
-        row = {"type": "object", "required": list(cells), "examples": [served.example]}
-        if exposure := model.schema.exposure:
-            cells[exposure.name] = _cell_schema(exposure, "")
+        columns = sources_of(filter(None, (*model.schema.inputs, model.schema.exposure)))
+        cells = {column.name: _cell_schema(column, range_text(model, column)) for column in columns}
+        row = {"type": "object", "required": list(served.example), "examples": [served.example]}
         found["Question"]["properties"]["rows"]["items"] = row | {"properties": cells}
     return found

@@ -1,15 +1,20 @@
 """Made-up models of every method and outcome, which use all that a model file can hold."""
 
 import numpy as np
+from msgspec.structs import replace
 
+from fedxai_core.explain.wording import value_text
+from fedxai_core.formulas import with_derived
 from fedxai_core.model.additive import Additive, Axis, Term
 from fedxai_core.model.features import Extra, Features, Range
 from fedxai_core.model.file import Model, Privacy
+from fedxai_core.model.intervals import Intervals
 from fedxai_core.model.losses import Loss
 from fedxai_core.model.network import Network, layer_shapes, weight_count
 from fedxai_core.model.quality import Measure, Quality
 from fedxai_core.model.rules import Condition, Partition, Rule, RuleBase, per_output
 from fedxai_core.schema import Column, Schema
+from tests.handmade import ward_model
 
 OUTCOMES = ("number", "binary", "classes", "amount")
 METHODS = ("tsk", "additive", "merge", "fedavg")
@@ -53,6 +58,7 @@ _LEAVES = (
     {0: (4, 5, 6, 7, 8), 2: (0, 1, 2), 4: (0,)},
     {0: (4, 5, 6, 7, 8), 2: (0, 1, 2), 4: (1, 2)},
 )
+_INTERVALS = Intervals(np.array([-1.0, 0.0, 1.0]), np.array([0.5, 0.4, 0.9]))
 _rounded = np.vectorize(lambda number: float(f"{number:.3g}"))
 
 
@@ -128,7 +134,37 @@ def made_up(method="tsk", outcome="number", seed=0, inference="strongest", hosti
         rows=3600,
         privacy=Privacy(3.0, 1e-6, "person", 1, 5),
         quality=Quality(400, _MEASURES[outcome], bands if outcome == "binary" else None),
+        intervals=_INTERVALS if outcome == "number" else None,
         predictor=predictor,
         centres=centres,
     )
     return model, x
+
+
+def cells_of(model, x):
+    """The rows `x` as a database or a caller would hold them, by column."""
+
+    def cell(column, value):
+        if np.isnan(value):
+            return None
+        return value if column.kind == "number" else value_text(column, value)
+
+    columns = zip(model.schema.inputs, x.T.tolist(), strict=True)
+    return {column.name: [cell(column, value) for value in values] for column, values in columns}
+
+
+def derived_model():
+    """With an input of every operation, from the columns a, b, ward, came and left."""
+    raw = Column("a"), Column("b"), Column("ward", ("x", "y", "z"))
+    raw += Column("came", date=True), Column("left", date=True)
+    formulas = "log(a / b)", "a - b", "days(came, left)", "year(came)", "month(came)"
+    formulas += "weekday(left)", "group(ward, {both: [x, z]})"
+    inputs = with_derived(raw, [f"d{n} = {text}" for n, text in enumerate(formulas)])[len(raw) :]
+    random, schema = np.random.default_rng(0), Schema(Column("stay"), tuple(inputs))
+    axes = [
+        Axis(n, levels=count) if count else Axis(n, (-9999.0, 9999.0))
+        for n, count in enumerate(schema.levels)
+    ]
+    terms = (Term((a,), random.normal(size=(a.sets, 1)), np.ones(a.sets)) for a in axes)
+    predictor = Additive(Features(schema.levels, np.zeros(schema.width)), np.zeros(1), tuple(terms))
+    return replace(ward_model(), schema=schema, predictor=predictor, centres=np.zeros((1, 7)))

@@ -4,30 +4,22 @@ import subprocess
 import sys
 
 import httpx
+import numpy as np
 import pytest
 
 from fedxai_core.errors import FedxaiError
 from fedxai_core.model.file import encode_model
 from fedxai_services.serving import app
+from tests.core.explain.models import METHODS, OUTCOMES, cells_of, derived_model, made_up
 from tests.handmade import ward_model
+from tests.services.serving.servers import caller, saved
 
 ROW = {"age": 30, "ward": "east"}
 
 
 @pytest.fixture
 def path(tmp_path):
-    (tmp_path / "model.json").write_bytes(encode_model(ward_model()))
-    return tmp_path / "model.json"
-
-
-def caller(path):
-    transport = httpx.ASGITransport(app.create_app(path))
-
-    def call(where="/predict", **body):
-        client = httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1")
-        return asyncio.run(client.request("POST" if body else "GET", where, **body))
-
-    return call
+    return saved(tmp_path, ward_model())
 
 
 @pytest.mark.parametrize("copies", [1, 1000])
@@ -44,6 +36,14 @@ def test_an_answer_carries_prediction_and_rule(path, copies):
     [
         ({"json": {"rows": [ROW, {"agee": 1, "ward": "east"}]}}, 422, "row 2 lacks 'age'"),
         ({"json": {"rows": [ROW, ROW, ROW | {"age": "old"}]}}, 422, "'old' (row 3)"),
+        *(
+            ({"json": {"rows": [ROW | {"age": word}]}}, 422, f"not a number, such as {word!r}")
+            for word in ("NA", "?", "inf", "1e999")
+        ),
+        ({"json": {"rows": [ROW], "interval": True}}, 422, "interval"),
+        ({"json": {"rows": [ROW], "explian": True}}, 422, "unknown field"),
+        ({"json": {"rows": [ROW] * 1001, "explain": True}}, 413, "with explanations"),
+        ({"json": {"rows": [ROW] * 11, "shap": True}}, 413, "with SHAP"),
         ({"json": {"rows": [ROW | {"age": [1]}]}}, 422, "$.rows[0]"),
         ({"json": {"rows": []}}, 422, "length >= 1"),
         ({"content": b"{" * 5000}, 422, "not valid"),
@@ -56,6 +56,78 @@ def test_bad_requests_are_named_and_counted(path, body, status, message):
     response = call(**body)
     assert response.status_code == status and message in response.json()["detail"]
     assert f'fedxai_serve_requests_total{{code="{status}"}} 1.0' in call("/metrics").text
+
+
+def records(model, x):
+    cells = cells_of(model, x)
+    return [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+@pytest.mark.parametrize("method", METHODS[:3])
+def test_every_outcome_is_predicted_and_explained(tmp_path, method, outcome):
+    model, x = made_up(method, outcome, hostile=True)
+    rows = [row | {"years": 2} for row in records(model, x[:30])]
+    question = {"rows": rows, "explain": True, "interval": outcome == "number"}
+    found = caller(saved(tmp_path, model))(json=question).json()["predictions"]
+    assert [one["prediction"] for one in found] == pytest.approx(model.predict(rows).tolist())
+    for one in found:
+        why = one["explanation"]
+        assert why["prediction"] == pytest.approx(one["prediction"])
+        assert why["shares"]["base"] + sum(why["shares"]["parts"].values()) == pytest.approx(
+            why["score"]
+        )
+        if outcome == "number":
+            assert [one["low"], one["high"]] == why["interval"]
+        elif outcome == "amount":
+            assert one["expected"] == 2 * one["prediction"]
+        elif outcome == "classes":
+            assert max(one["probabilities"], key=one["probabilities"].get) == one["prediction"]
+
+
+def test_notes_name_every_row_and_no_rule_is_offered_that_does_not_hold(tmp_path):
+    model = made_up("merge")[0]
+    row = {"age": 80, "CRP": 20, "dose": 0, "ward": "east", "seen": "2024-01-01"}
+    rows = [row, *[row | {"age": 130}] * 40, row | {"age": 30, "CRP": 1}, row | {"age": 101}]
+    answer = caller(saved(tmp_path, model))(json={"rows": rows, "explain": True}).json()
+    assert answer["notes"] == [
+        "age is outside the model's range of 18 to 100, and counts as the nearer end "
+        "(rows 2-41, 43)",
+        "no rule holds, so the formula of the nearest rule is used (row 42)",
+    ]
+    uncovered = answer["predictions"][41]
+    assert uncovered["rule"] is uncovered["explanation"]["rule"] is None
+    assert list(answer["rules"]) == ["4"]
+
+
+def test_a_listed_marker_or_an_empty_cell_is_missing(path):
+    rows = [ROW | {"age": age} for age in (None, "", "-200", -200)]
+    answer = caller(path)(json={"rows": rows}).json()
+    assert answer["predictions"] == [{"prediction": 7, "rule": 1}] * 4
+
+
+def test_a_model_with_derived_columns_takes_raw_rows(tmp_path):
+    call = caller(saved(tmp_path, derived_model()))
+    shape = call("/openapi.json").json()["components"]["schemas"]["Question"]
+    row = shape["properties"]["rows"]["items"]
+    assert row["required"] == ["a", "b", "came", "left", "ward"]
+    rows = [row["examples"][0], {"a": 4, "b": 2, "came": "2024-01-02", "left": None, "ward": "w"}]
+    answer = call(json={"rows": rows}).json()
+    assert np.allclose(
+        [p["prediction"] for p in answer["predictions"]], derived_model().predict(rows)
+    )
+    assert "such as 'w'" in answer["notes"][0] and "d0 = log(a / b)" in call("/").text
+    assert "came is not a date" in call(json={"rows": [rows[1] | {"came": "soon"}]}).text
+
+
+def test_it_serves_without_shap_and_matplotlib(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "shap", None)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    model, x = made_up("fedavg")
+    call, rows = caller(saved(tmp_path, model)), records(model, x[:1])
+    assert call(json={"rows": rows, "explain": True}).status_code == 200
+    assert "need the shap package" in call(json={"rows": rows, "shap": True}).json()["detail"]
+    assert "Predicted stay" in call("/", data={"0": "50"}).text
 
 
 def test_a_body_without_an_end_is_cut_off(path, monkeypatch):
@@ -92,11 +164,21 @@ def test_it_waits_for_the_file_follows_it_and_outlasts_a_bad_one(tmp_path):
         app.create_app(path)
 
 
+def test_a_withdrawn_model_predicts_nothing(path):
+    call = caller(path)
+    path.unlink()
+    assert [call(where).status_code for where in ("/healthz", "/readyz", "/")] == [200, 503, 503]
+    assert call(json={"rows": [ROW]}).status_code == 503
+    assert "fedxai_serve_model_loaded_timestamp_seconds 0.0" in call("/metrics").text
+
+
 def test_it_describes_itself(path):
     call = caller(path)
     api = call("/openapi.json").json()
     body = api["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"]
     assert "rows" in api["components"]["schemas"][body["schema"]["$ref"].split("/")[-1]]["required"]
+    row = api["components"]["schemas"]["Question"]["properties"]["rows"]["items"]
+    assert row["required"] == ["age", "ward"] and call(json={"rows": row["examples"]}).is_success
     assert call("/model").json()["schema"]["inputs"][1]["levels"] == ["east", "west"]
 
 
