@@ -77,6 +77,12 @@ class Features(Value, frozen=True, omit_defaults=True, dict=True):
         """The place of each input's first feature, and then that of the first extra."""
         return np.cumsum([0, *(count or 1 for count in self.levels)])
 
+    @cached_property
+    def indicators(self) -> Bools:
+        """Which features say yes or no."""
+        levels = np.repeat(np.array(self.levels) > 0, np.maximum(self.levels, 1))
+        return np.append(levels, [extra.kind != "log" for extra in self.extras]).astype(bool)
+
     def extra(self, index: int, kind: str) -> Extra | None:
         """The extra feature of that kind of input `index`, if it has one."""
         return next((e for e in self.extras if (e.input, e.kind) == (index, kind)), None)

@@ -6,28 +6,27 @@ from operator import or_
 from fedxai_core import limits
 from fedxai_core.codec import unpack
 from fedxai_core.errors import require
-from fedxai_core.queries import fitting
+from fedxai_core.queries import fitting, study
 from fedxai_core.queries.base import Query
-from fedxai_core.queries.batch import Batch
 from fedxai_core.queries.clusters import Clusters
-from fedxai_core.queries.columns import Histograms, Moments, Spread
+from fedxai_core.queries.columns import Histograms
 from fedxai_core.queries.count import Count
-from fedxai_core.queries.gradients import CellGradients, Gradients
 from fedxai_core.queries.local_rules import LocalRules
-from fedxai_core.queries.lots import LotSizes
+from fedxai_core.queries.splits import CellGradients, CellGrams, CellPersons
+from fedxai_core.queries.support import RuleMeans, Support
 
 QUERIES: tuple[type[Query], ...] = (
     Count,
     Histograms,
-    Spread,
-    Moments,
     Clusters,
-    Batch,
-    LotSizes,
-    Gradients,
     CellGradients,
+    CellPersons,
+    CellGrams,
+    Support,
+    RuleMeans,
     LocalRules,
     *fitting.QUERIES,
+    *study.QUERIES,
 )
 _ANY_QUERY = reduce(or_, QUERIES)
 

@@ -1,110 +1,215 @@
-"""Statistics for splitting rules. A cell is the rows of one rule that one set of one input suits
-best. Sets are numbered through all the inputs in turn."""
+"""The sums by which rules are split.
+
+A cell is the rows of one rule that one set of one input suits best. For a row with residual r and
+curvature h, and a few uncorrelated columns u of which the first is 1, a cell adds up the upper
+triangle of h u u' and then r u. Any split's two sides are sums of cells.
+"""
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
-from fedxai_core.codec import Array, Floats, Ints
+from fedxai_core import limits
+from fedxai_core.codec import Array, Floats, Ints, Value
 from fedxai_core.errors import require
-from fedxai_core.model.rules import Premises
-from fedxai_core.queries.base import Block, Query
-from fedxai_core.queries.consequents import Basis
+from fedxai_core.model.designs import LocalLinear
+from fedxai_core.model.premises import Premises
+from fedxai_core.parallel import added_up
+from fedxai_core.queries.base import Block, Factors, Query, RowQuery, row_products
+from fedxai_core.queries.count import person_weights
+from fedxai_core.queries.derivatives import Iterate, squares
+from fedxai_core.queries.sampling import LOTS, sample
 from fedxai_core.schema import Rows
 
-# The most products of two columns that are held at once.
-_PRODUCTS = 2**17
+# With noise, the Gram matrix's terms count this much beside the gradient's, which decide more.
+GRAM_WEIGHT = 0.5
+
+_MOST_CELLS = 2**13
+_MOST_COLUMNS = 32
+_EXACT_CHUNK_ROWS = 1024
 
 
-def best_sets(premises: Premises, encoded: Floats) -> Ints:
-    """The set of each input that suits each row best, of shape (inputs, rows)."""
-    return np.array(premises.best_sets(encoded, range(len(premises.partitions))))
+class Cells(Value, frozen=True, dict=True):
+    """The cells of `inputs` in each rule of `premises`, which must not overlap.
 
-
-def covering(premises: Premises, best: Ints) -> Ints:
-    """The rule that lists all of a row's best sets, or -1. The rules must not overlap."""
-    rule = np.full(best.shape[1], -1)
-    sizes = premises.sizes
-    for index, antecedent in enumerate(premises.antecedents):
-        covered = np.ones(len(rule), bool)
-        for condition in antecedent:
-            listed = np.zeros(sizes[condition.input], bool)
-            listed[list(condition.sets)] = True
-            covered &= listed.take(best[condition.input])
-        rule[covered] = index
-    return rule
-
-
-def first_cells(premises: Premises) -> Ints:
-    """The number of each input's first set, and then the number of sets in all."""
-    return np.cumsum([0, *premises.sizes])
-
-
-class _Cells(Query, frozen=True):
-    basis: Basis
-    premises: Premises
-
-    def __post_init__(self) -> None:
-        require(
-            self.premises.features.levels == self.basis.frame.features.levels,
-            "rules of other inputs",
-        )
-
-    @property
-    def _cells(self) -> tuple[int, int]:
-        return len(self.premises.antecedents), sum(self.premises.sizes)
-
-    def _members(self, rows: Rows) -> Iterator[tuple[int, Ints, Floats]]:
-        """A rule, the cells of some of its rows (inputs, rows), and their part of the table."""
-        first = first_cells(self.premises)[:-1, None]
-        for encoded, table in self.basis.tables(rows):
-            best = best_sets(self.premises, encoded)
-            rules = covering(self.premises, best)
-            for rule in range(self._cells[0]):
-                members = np.flatnonzero(rules == rule)
-                yield rule, best.take(members, axis=1) + first, table.take(members, axis=0)
-
-
-class CellRows(_Cells, frozen=True):
-    """How many rows each cell has."""
-
-    def blocks(self) -> tuple[Block, ...]:
-        return (Block((1, *self._cells)),)
-
-    def total(self, rows: Rows) -> list[Floats]:
-        total = np.zeros(self._cells)
-        for rule, cells, _ in self._members(rows):
-            total[rule] += np.bincount(cells.ravel(), minlength=self._cells[1])
-        return [total[None]]
-
-
-class CellGrams(_Cells, frozen=True):
-    """The upper triangle of each cell's Gram matrix.
-
-    `pools` names the cell that each cell is added to, so that none is seen with too few rows.
+    `iterate` has a group of weights for each rule, and its whitening gives the columns u. An exact
+    sum covers the rows of the first `lots` lots.
     """
 
-    pools: Array
+    iterate: Iterate
+    inputs: tuple[int, ...]
+    lots: int = LOTS
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.pools.shape == self._cells, "there must be one pool per cell")
-        require(0 <= self.pools.min() <= self.pools.max() < self._cells[1], "no such pool")
+        require(self.iterate.whitening is not None, "cells need a whitening")
+        limits.check(self.iterate.size, _MOST_COLUMNS, "columns in a cell")
+        inputs = len(self.premises.partitions)
+        require(self.inputs and all(0 <= i < inputs for i in self.inputs), "no such input")
+        limits.check(self.shape[1], _MOST_CELLS, "cells")
+
+    @property
+    def design(self) -> LocalLinear:
+        design = self.iterate.design
+        require(isinstance(design, LocalLinear) and design.premises, "cells need rules")
+        assert isinstance(design, LocalLinear)
+        return design
+
+    @property
+    def premises(self) -> Premises:
+        assert self.design.premises
+        return self.design.premises
+
+    @cached_property
+    def first(self) -> Ints:
+        """The number of each input's first cell, and then the number of cells in a rule."""
+        return np.cumsum([0, *(self.premises.sizes[index] for index in self.inputs)])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.design.groups, int(self.first[-1])
+
+    @property
+    def width(self) -> int:
+        """The number of sums in a cell."""
+        size = self.iterate.size
+        return math.comb(size + 1, 2) + self.iterate.loss.outputs * size
+
+    def places(self, x: Floats) -> tuple[Ints, Ints]:
+        """The rule that lists all of a row's best sets, or -1; and its cells (inputs, rows)."""
+        premises = self.premises
+        conditions = {condition for antecedent in premises.antecedents for condition in antecedent}
+        inputs = list({*self.inputs, *(condition.input for condition in conditions)})
+        best = dict(zip(inputs, premises.best_sets(x, inputs), strict=True))
+        holds = {
+            c: np.isin(np.arange(premises.sizes[c.input]), c.sets).take(best[c.input])
+            for c in conditions
+        }
+        rule = np.zeros(len(x), np.uint8)
+        for number, antecedent in enumerate(premises.antecedents, 1):
+            covered = np.full(len(x), number, np.uint8)
+            for condition in antecedent:
+                covered *= holds[condition]
+            np.maximum(rule, covered, out=rule)
+        cells = np.array([best[index] for index in self.inputs]) + self.first[:-1, None]
+        return rule.astype(np.int64) - 1, cells
+
+    def terms(self, white: Floats, residual: Floats, curvature: Floats) -> Floats:
+        """What each row adds to its cells, of shape (width, rows), from u (size, rows)."""
+        size, weighted = len(white), white * curvature
+        terms, start = np.empty((self.width, white.shape[1])), 0
+        for place, line in enumerate(weighted):
+            np.multiply(white[place:], line, out=terms[start : start + size - place])
+            start += size - place
+        np.multiply(residual.T[:, None], white, out=terms[start:].reshape(-1, *white.shape))
+        return terms
+
+    def members(self, rows: Rows) -> Iterator[tuple[int, Rows, Ints]]:
+        """For an exact sum, in chunks: a rule, some of its rows, and their cells."""
+        rows = sample(rows, self.lots)
+        rule, cells = self.places(rows.x)
+        if self.iterate.fence:
+            rule[~self.iterate.fence.inside(rows)] = -1
+        for index in range(self.shape[0]):
+            own = np.flatnonzero(rule == index)
+            for start in range(0, len(own), _EXACT_CHUNK_ROWS):
+                chunk = own[start : start + _EXACT_CHUNK_ROWS]
+                yield index, rows[chunk], cells.take(chunk, axis=1)
+
+
+class CellGradients(RowQuery, frozen=True):
+    """The sums of each cell, with noise. The gate shortens a row's terms to `bound` all together,
+    so that the row weighs less in the Gram matrix and in the gradient alike."""
+
+    cells: Cells
+    bound: float
 
     def blocks(self) -> tuple[Block, ...]:
-        return (Block((*self._cells, math.comb(self.basis.size + 2, 2)), self.basis.bound),)
+        cells = self.cells
+        return (Block((*cells.shape, cells.width), math.sqrt(len(cells.inputs)), self.bound),)
+
+    def factors(self, rows: Rows) -> list[Factors]:
+        iterate, (rule, cells) = self.cells.iterate, self.cells.places(rows.x)
+        assert iterate.whitening is not None
+        columns = self.cells.design.frame.design(rows.x)
+        residual, curvature = iterate.standard(iterate.scores(columns, rule.clip(0)), rows)
+        white = np.ascontiguousarray(row_products(columns, iterate.whitening.T).T)
+        terms = self.cells.terms(white, residual / iterate.clip, GRAM_WEIGHT * curvature)
+        member = np.zeros((len(rows), self.cells.shape[1]))
+        member.ravel()[cells + member.shape[1] * np.arange(len(rows))] = 1
+        return [Factors(member, np.ascontiguousarray(terms.T), rule)]
+
+
+class CellPersons(Query, frozen=True):
+    """How many persons each cell has."""
+
+    cells: Cells
+
+    def blocks(self) -> tuple[Block, ...]:
+        return (Block((1, *self.cells.shape)),)
 
     def total(self, rows: Rows) -> list[Floats]:
-        total = np.zeros(self.blocks()[0].shape)
-        pools = self.pools.astype(np.int64)
-        left, right = np.triu_indices(self.basis.size + 1)
-        step = max(1, _PRODUCTS // len(left))
-        for rule, cells, table in self._members(rows):
-            for start in range(0, len(table), step):
-                columns = np.ascontiguousarray(table[start : start + step].T)
-                count = columns.shape[1]
-                member = np.zeros((self._cells[1], count))
-                member[pools[rule].take(cells[:, start : start + step]), np.arange(count)] = 1
-                total[rule] += member @ (columns[left] * columns[right]).T
-        return [total]
+        def work(span: slice) -> list[Floats]:
+            total = np.zeros(self.cells.shape)
+            for rule, chunk, cells in self.cells.members(rows[span]):
+                weights = np.tile(person_weights(chunk), len(cells))
+                total[rule] += np.bincount(cells.ravel(), weights, total.shape[1])
+            return [total[None]]
+
+        return added_up(work, len(rows))
+
+
+class CellGrams(Query, frozen=True):
+    """The exact sums of each cell, followed by its squared residuals. `pools` names the cell that
+    each cell is added to, so that none is seen with too few persons.
+
+    If `paired`, a second block has the persons that every two cells of a rule have in common, as
+    an upper triangle. That gives the pools of the rule's children without another round.
+    """
+
+    cells: Cells
+    pools: Array
+    paired: bool
+
+    def __post_init__(self) -> None:
+        require(self.pools.shape == self.cells.shape, "there must be one pool per cell")
+        require(0 <= self.pools.min() <= self.pools.max() < self.cells.shape[1], "no such pool")
+
+    def blocks(self) -> tuple[Block, ...]:
+        rules, count = self.cells.shape
+        pairs = Block((1, rules, math.comb(count + 1, 2)))
+        # The mean that a term may reach. Standard units keep it near 1.
+        return Block((rules, count, self.cells.width + 1), 1e6), *[pairs] * self.paired
+
+    def total(self, rows: Rows) -> list[Floats]:
+        return added_up(lambda span: self._total(rows[span]), len(rows), 2**18)
+
+    def _total(self, rows: Rows) -> list[Floats]:
+        totals = [np.zeros(block.shape) for block in self.blocks()]
+        iterate, count = self.cells.iterate, self.cells.shape[1]
+        assert iterate.whitening is not None
+        pools, upper = self.pools.astype(np.int64), np.triu(np.ones((count, count), bool))
+        for rule, chunk, cells in self.cells.members(rows):
+            columns = self.cells.design.frame.design(chunk.x)
+            residual, curvature = iterate.standard(columns @ iterate.weights[:, rule].T, chunk)
+            residual /= iterate.clip
+            terms = self.cells.terms(iterate.whitening.T @ columns.T, residual, curvature)
+            member = np.zeros((count, len(chunk)))
+            member[pools[rule].take(cells), np.arange(len(chunk))] = 1
+            totals[0][rule, :, :-1] += member @ terms.T
+            totals[0][rule, :, -1] += member @ squares(residual)
+            if self.paired:
+                # Single precision counts whole rows exactly, and twice as fast.
+                whole = chunk.person_rows is None
+                member = np.zeros(member.shape, np.float32 if whole else np.float64)
+                member[cells, np.arange(len(chunk))] = np.sqrt(person_weights(chunk))
+                totals[1][0, rule] += (member @ member.T)[upper]
+        return totals
+
+
+def spans(cells: Cells) -> Iterator[tuple[int, int, int]]:
+    """Each input, and where its cells start and end."""
+    for index, (start, end) in zip(cells.inputs, pairwise(cells.first.tolist()), strict=True):
+        yield index, start, end

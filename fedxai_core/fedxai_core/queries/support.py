@@ -1,18 +1,26 @@
-"""How many persons stand behind a coefficient: those whose feature is not its commonest value.
+"""Who stands behind a rule: its persons, their mean outcome, and each coefficient's persons.
 
 If a feature is 0 for all but five persons, its coefficient is their mean outcome, however many
-rows the rule has. Values are dealt into a few buckets by a hash, and the persons outside the
+rows the rule has. So values are dealt into a few buckets by a hash, and the persons outside the
 fullest bucket are counted. A collision can only make that count too low.
 """
 
 import numpy as np
 
 from fedxai_core.codec import Floats, Ints
+from fedxai_core.errors import require
+from fedxai_core.model.designs import LocalLinear
+from fedxai_core.model.losses import Loss
+from fedxai_core.model.premises import Premises
+from fedxai_core.parallel import added_up
+from fedxai_core.queries.base import CHUNK_ROWS, Block, Factors, Query, RowQuery
+from fedxai_core.queries.count import person_weights
+from fedxai_core.queries.derivatives import Fence
+from fedxai_core.queries.sampling import GOLDEN, LOTS, sample
+from fedxai_core.schema import Rows
 
 _BITS = 3
 BUCKETS = 1 << _BITS
-# 2^64 over the golden ratio (Knuth, The Art of Computer Programming, section 6.4).
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def buckets(values: Floats) -> Ints:
@@ -31,3 +39,64 @@ def dissenters(counts: Floats) -> Floats:
     """From `bucket_counts`, those outside the fullest bucket."""
     outside: Floats = (counts.sum(axis=-1) - counts.max(axis=-1)).round(6)
     return outside
+
+
+class Support(Query, frozen=True):
+    """The `bucket_counts` of the design's features in each rule, over the first `lots` lots."""
+
+    design: LocalLinear
+    fence: Fence | None = None
+    lots: int = LOTS
+
+    def blocks(self) -> tuple[Block, ...]:
+        return (Block((self.design.groups, self.design.size, BUCKETS)),)
+
+    def total(self, rows: Rows) -> list[Floats]:
+        def work(span: slice) -> list[Floats]:
+            total = np.zeros(self.blocks()[0].shape)
+            for chunk in sample(rows[span], self.lots).chunks(CHUNK_ROWS):
+                columns, rule = self.design.expand(chunk.x)
+                weights = person_weights(chunk) * (self.fence.inside(chunk) if self.fence else 1)
+                lines = _comparable(self.design, columns)
+                total += bucket_counts(lines, weights, 0 if rule is None else rule, len(total))
+            return [total]
+
+        return added_up(work, len(rows))
+
+
+def _comparable(design: LocalLinear, columns: Floats) -> Floats:
+    """The columns as lines, with each indicator as 0 or 1, so that two never share a bucket."""
+    lines, frame = np.ascontiguousarray(columns.T), design.frame
+    flags = 1 + np.flatnonzero(frame.features.indicators[frame.used])
+    lines[flags] = lines[flags] > 0
+    return lines
+
+
+class RuleMeans(RowQuery, frozen=True):
+    """Per rule: the rows that it wins, the sum of their outcomes less `centre`, and that of their
+    exposures if `exposure` is not 0. A row's terms are bounded by 1, `reach` and `exposure`."""
+
+    premises: Premises
+    loss: Loss
+    centre: float
+    reach: float
+    exposure: float = 0.0
+    fence: Fence | None = None
+
+    def __post_init__(self) -> None:
+        require(np.isfinite(self.centre), "the centre must be finite")
+
+    def blocks(self) -> tuple[Block, ...]:
+        rules = len(self.premises.antecedents)
+        outcomes = Block((rules, self.loss.outputs, 1), self.reach, share=3.0)
+        exposures = [Block((rules, 1, 1), self.exposure)] if self.exposure else []
+        return Block((rules, 1, 1)), outcomes, *exposures
+
+    def factors(self, rows: Rows) -> list[Factors]:
+        rule = self.premises.winners(rows.x, self.premises.firing(rows.x))
+        rule = np.where(self.fence.inside(rows), rule, -1) if self.fence else rule
+        factors = [Factors(group=rule), Factors(self.loss.observed(rows) - self.centre, group=rule)]
+        if self.exposure:
+            exposure = np.ones(len(rows)) if rows.exposure is None else rows.exposure
+            factors.append(Factors(exposure[:, None], group=rule))
+        return factors

@@ -63,6 +63,17 @@ class Marginal:
         weights = np.full(len(_GRID), (1 - self.shared_part) / len(_GRID))
         return values, np.append(weights, self.shared_part)
 
+    def typical(self, ranks: Floats) -> Floats:
+        """The round value, or the level, at each of `ranks` from 0 to 1. Blanks rank last."""
+        among = ranks / (1 - self.blank)
+        if len(self.shares):
+            values = np.searchsorted(np.cumsum(self.shares), among).astype(float)
+        else:
+            others = self.quantiles((among / max(1 - self.shared_part, 1e-9)).clip(max=1))
+            values = np.array([near(value, self.deviation / 20) for value in others.tolist()])
+            values[among > 1 - self.shared_part] = self.shared
+        return np.where(among < 1, values, np.nan)
+
     @property
     def mean(self) -> float:
         values, weights = self.sample()

@@ -43,3 +43,9 @@ def ticks(low: float, high: float, pieces: float) -> Floats:
     step = digit * 10.0**exponent
     counts = range(math.ceil(low / step + 0.25), math.floor(high / step - 0.25) + 1)
     return np.array([_multiple(count, digit, exponent) for count in counts])
+
+
+def rounded(values: Floats, tolerances: Floats) -> Floats:
+    """`near`, for each of an array's values."""
+    found: Floats = np.vectorize(near, otypes=[float])(values, tolerances)
+    return found

@@ -4,6 +4,7 @@ All of it comes from histograms (see `histogram`), by the same steps with and wi
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +26,6 @@ from fedxai_core.schema import Column
 from fedxai_core.spec import JobSpec
 
 STEP = "scale"
-FENCE = 10
 
 # The share of the first round. A job that stops after it has spent under a tenth of its epsilon.
 _COUNT_SHARE = 0.008
@@ -43,6 +43,7 @@ _EXACT_BINS, _EXACT_POWER = 256, 200
 _NOISED_BINS, _NOISED_POWER = 40, 60
 # A count is believed at this many deviations of its noise.
 _DEVIATIONS = 3.0
+_BACKGROUND_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,15 @@ class Scale:
         inputs = range(len(self.frame.features.levels))
         return tuple(self.partition(index, sets) for index in inputs)
 
+    def background(self) -> Floats:
+        """A few made-up rows, laid out like `Rows.x`, in which each input runs through its ranks
+        in an order of its own (a Latin hypercube). Attributions are measured against them."""
+        count = int(np.clip(self.rows / (2 * self.target.fewest), 1, _BACKGROUND_ROWS))
+        # RandomState's stream is frozen across numpy versions.
+        random, ranks = np.random.RandomState(0), (np.arange(count) + 0.5) / count
+        inputs = self.marginals[: len(self.frame.features.levels)]
+        return np.column_stack([random.permutation(one.typical(ranks)) for one in inputs])
+
     def ask(self, query: Query, step: str, share: float = 0.0) -> Ask:
         return Ask(query, step, share, self.row_limit)
 
@@ -91,7 +101,7 @@ def find_scale(spec: JobSpec, context: Context, share: float) -> Learner[Scale]:
         wanted = wanted[inputs:]
         notes.append("The rows are too few at this epsilon to learn more than the mean.")
 
-    survey = _Survey(spec, noise, rows, row_limit)
+    survey = Survey(spec, noise, rows, row_limit)
     spent += yield from survey.run(wanted, share - spent)
     marginals = tuple(map(survey.marginal, range(len(schema.columns))))
     for index in wanted:
@@ -111,7 +121,7 @@ def find_scale(spec: JobSpec, context: Context, share: float) -> Learner[Scale]:
     return Scale(frame, marginals, survey.rows, row_limit, spent, tuple(notes))
 
 
-class _Survey:
+class Survey:
     """Rounds of histograms, each on the columns that the earlier ones left unresolved."""
 
     def __init__(self, spec: JobSpec, noise: float, rows: float, row_limit: int) -> None:
@@ -122,7 +132,7 @@ class _Survey:
         self._levels: dict[int, tuple[Floats, float]] = {}
         self.rows = rows
 
-    def run(self, wanted: range, share: float) -> Learner[float]:
+    def run(self, wanted: Sequence[int], share: float) -> Learner[float]:
         """Returns the share that it spent."""
         todo, spent = list(wanted), 0.0
         for done, part in enumerate(_ROUND_SHARES):
@@ -196,6 +206,10 @@ class _Survey:
             found = Histogram(*np.array(column.bounds)[:, None], count, found.blank, found.noise)
         marginal = of_number(found, self.rows, self._fewest(found.noise), column.bounds)
         return marginal if index < self._inputs else marginal.with_shared_in_range()
+
+    def histogram(self, index: int) -> Histogram | None:
+        """Of a number that has been surveyed."""
+        return self._numbers.get(index)
 
     def _fewest(self, noise: float) -> float:
         return _DEVIATIONS * noise or self._floor

@@ -1,0 +1,166 @@
+"""The best split of one rule, from the sums of its cells.
+
+A side with Gram matrix H and gradient g gets the ridge correction b = A g, with A = (H + ridge)^-1.
+On fresh rows that lowers the deviance by about
+
+    2 b'g - b'H b - 2 trace(A Cov(g)),
+
+which is Stein's unbiased estimate (Efron 2004, doi:10.1198/016214504000000692). Cov(g) is the
+residuals' variance times H from the sampling of rows, plus the noise. A split's gain is what its
+two sides gain over the whole rule. Deviance is in units of the linear model's dispersion.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedxai_core.codec import Floats, Ints
+from fedxai_core.learning.steps.antecedents import narrowed, open_sets
+from fedxai_core.learning.steps.tune import T
+from fedxai_core.model.premises import Antecedent, Premises
+
+# Gains that differ by less than this part are a tie, so that rounding never settles one.
+TIE = 1e-6
+
+
+@dataclass(frozen=True)
+class Split:
+    """`moves` corrects the weights of each child, in the cells' columns (2, outputs, size)."""
+
+    gain: float
+    input: int
+    children: tuple[Antecedent, Antecedent]
+    moves: Floats
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Per cell, or per side: Gram matrices, gradients (outputs, size), squared residuals, persons,
+    and the covariance of the noise on each gradient."""
+
+    grams: Floats
+    gradients: Floats
+    squares: Floats
+    persons: Floats
+    noise: Floats
+
+    def over(self, members: Floats) -> "Sums":
+        """Added up over the cells that each line of `members` marks."""
+        return Sums(*(np.tensordot(members, part, 1) for part in vars(self).values()))
+
+    def with_column(self, values: Floats) -> "Sums":
+        """With one more column, which has one of `values` throughout each cell."""
+        size = self.grams.shape[1]
+        extend = np.tile(np.eye(size + 1, size), (len(values), 1, 1))
+        extend[:, -1, 0] = values
+        back = extend.swapaxes(1, 2)
+        grams, noise = extend @ self.grams @ back, extend @ self.noise @ back
+        return Sums(grams, self.gradients @ back, self.squares, self.persons, noise)
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A side needs `fewest` persons. `repeats` rows make one independent row. If `linear`, a fit
+    removes from the squared residuals just what it removes from the deviance."""
+
+    premises: Premises
+    fewest: float
+    repeats: float
+    linear: bool
+
+    def splits(
+        self, rule: Antecedent, sums: Sums, pools: Ints, spans: list[tuple[int, int, int]]
+    ) -> list[Split]:
+        """The best split of `rule` on each input that has one. `spans` gives each input's cells,
+        and `pools` the cell that holds each one's sums."""
+        inputs, lefts, wholes = [], [], []
+        for index, start, end in spans:
+            cells = start + np.array(open_sets(rule, index, end - start), np.int64)
+            whole = np.zeros(len(pools))
+            whole[pools[cells]] = 1
+            for left in self._cuts(index, sums, np.unique(pools[cells]), start):
+                inputs.append((index, start, cells, len(wholes)))
+                lefts.append(np.zeros(len(pools)))
+                lefts[-1][left] = 1
+            wholes.append(whole)
+        if not lefts:
+            return []
+        whole, left = np.array(wholes), np.array(lefts)
+        parent = np.array([place for *_, place in inputs])
+        members = np.stack([left, whole[parent] - left])
+        fits = np.flatnonzero((members @ sums.persons >= self.fewest).all(axis=0))
+        if not len(fits):
+            return []
+
+        parents, parent = sums.over(whole), parent[fits]
+        base = self._fit(parents, np.zeros_like(parents.gradients))[0]
+        moves, gains = self._fit(sums.over(members[:, fits]), base[parent])
+        gains = gains.sum(axis=0) - self._fit(parents, base)[1][parent]
+        found = []
+        for place in np.unique(parent):
+            best = first_best(np.where(parent == place, gains, -np.inf))
+            index, start, cells, _ = inputs[fits[best]]
+            on_left = left[fits[best], pools[cells]] > 0
+            # The child with the lowest set comes first.
+            order = [0, 1] if on_left[0] else [1, 0]
+            sides = on_left == on_left[0], on_left != on_left[0]
+            first, second = (narrowed(rule, index, (cells[s] - start).tolist()) for s in sides)
+            found.append(Split(float(gains[best]), index, (first, second), moves[order, best]))
+        return found
+
+    def _cuts(self, index: int, sums: Sums, cells: Ints, start: int) -> Iterator[Ints]:
+        """The cells on one side of each split. A number's crisp sets may join either end."""
+        partition = self.premises.partitions[index]
+        if partition is None and len(cells) > 2:
+            # Levels whose gradients are alike belong together (Fisher 1958).
+            counts = sums.grams[cells, 0, 0].clip(self.fewest / 4)[:, None]
+            means = sums.gradients[cells].reshape(len(cells), -1) / counts
+            means -= (counts * means).sum(axis=0) / counts.sum()
+            along = means @ np.linalg.svd(means * np.sqrt(counts), full_matrices=False).Vh[0]
+            cells = cells[np.argsort((along * np.sign(along[0])).round(7), kind="stable")]
+        yield from (cells[:cut] for cut in range(1, len(cells)))
+        if partition:
+            crisp, fuzzy = (cells[(cells - start < partition.sets) == kind] for kind in (0, 1))
+            for count in range(1, len(crisp) + 1):
+                ends = range(int(count == len(crisp)), len(fuzzy))
+                yield from (np.r_[crisp[:count], fuzzy[:cut]] for cut in ends)
+
+    def _fit(self, sums: Sums, start: Floats) -> tuple[Floats, Floats]:
+        """The corrections, shrunk towards `start`, and what they gain over it."""
+        grams, noise, size = sums.grams, sums.noise, sums.grams.shape[-1]
+        noised = bool(noise.any())
+        if noised:
+            spectrum, axes = np.linalg.eigh(grams)
+            grams = axes * spectrum.clip(0)[..., None, :] @ axes.swapaxes(-1, -2)
+        rows = grams[..., 0, 0].clip(1e-9)
+        blur = noise[..., 0, 0] / rows
+        ridge = np.multiply.outer(T["nridge"] * blur, np.ones(size))
+        ridge[..., 1:] += T["ridge"] * self.repeats
+        inverses = np.linalg.inv(grams + (ridge[..., None] + 1e-3) * np.eye(size))
+        gradients = sums.gradients - start @ grams
+        moves = gradients @ inverses
+        explained = _dot(2 * gradients - moves @ grams, moves)
+        outputs, freedom = gradients.shape[-2], _dot(inverses, grams) * self.repeats
+        if noised:
+            return start + moves, explained - 2 * outputs * (
+                freedom + T["opt"] * _dot(inverses, noise)
+            )
+        left = sums.squares
+        if self.linear:
+            left = (left - _dot(sums.gradients + gradients, start) - explained).clip(0)
+        # As in generalised cross-validation, which allows for sides with few rows to spare.
+        count = sums.persons.clip(1e-9) if not self.linear else rows
+        optimism = left / rows * count * ((1 - freedom / count).clip(0.05) ** -2 - 1)
+        return start + moves, explained - optimism
+
+
+def _dot(left: Floats, right: Floats) -> Floats:
+    products: Floats = np.einsum("...ij,...ij->...", left, right)
+    return products
+
+
+def first_best(gains: Floats) -> int:
+    """The first of the greatest gains."""
+    most = gains.max()
+    return int(np.argmax(gains >= most - TIE * (abs(most) + 1)))
