@@ -19,9 +19,12 @@ def scrape(call):
 
 
 def test_drift_moves_only_in_whole_batches(tmp_path):
-    call = caller(saved(tmp_path, made_up()[0]))
+    model = made_up()[0]
+    call = caller(saved(tmp_path, model))
+    rows = [ROW | {"CRP": None, "dose": n / 4} for n in range(60)]
+    rows += [ROW | {"age": 130, "ward": "x"}] * 39
     before = scrape(call)
-    call(json={"rows": [ROW | {"CRP": None}] * 60 + [ROW | {"age": 130, "ward": "x"}] * 39})
+    call(json={"rows": rows})
     assert scrape(call) == before and before["input_training_blank_ratio", "CRP"] == 0.1
     call(json={"rows": [ROW]})
     after = scrape(call)
@@ -29,7 +32,9 @@ def test_drift_moves_only_in_whole_batches(tmp_path):
     assert after["input_blank_total", "CRP"] == 60 and after["input_blank_total", "age"] == 0
     assert after["input_out_of_range_total", "age"] == 39
     assert after["input_out_of_range_total", "ward"] == 39
-    assert sum(0 < n < 100 for key, n in after.items() if key[0] == "predictions_bucket") > 0
+    buckets = {float(key[1]): n for key, n in after.items() if key[0] == "predictions_bucket"}
+    assert buckets == {edge: (model.predict([*rows, ROW]) <= edge).sum() for edge in buckets}
+    assert len(set(buckets.values())) > 1
     call(json={"rows": [ROW | {"age": None}]})
     assert scrape(call) == after and ("predictions_sum",) not in after
 
