@@ -88,7 +88,7 @@ def log_of(rig, name):
 
 
 @pytest.mark.parametrize("spec", [EXACT, PRIVATE], ids=["exact", "private"])
-@pytest.mark.parametrize("point", POINTS, ids=lambda p: f"{p[2]}-{p[1].split(':')[1]}-{p[3]}")
+@pytest.mark.parametrize("point", POINTS, ids=lambda p: f"{p[2]}-{p[1].split(':')[-1]}-{p[3]}")
 def test_a_job_outlasts_a_kill(rig, spec, point):
     party, *where = point
     name = survive(rig, spec, party, "die", *where)

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from fedxai_core.model.designs import LocalLinear
 from fedxai_core.model.features import Features, Frame
 from fedxai_core.offer import Slots
-from fedxai_core.queries.columns import Moments
+from fedxai_core.queries.support import Support
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec
 from fedxai_security.audit.testbed import Testbed, slots_of
@@ -30,7 +31,7 @@ def some_rows(count, seed=0):
 
 def exact_only():
     """A query whose answer has no bound per row."""
-    return Moments(Frame(Features((0, 0), np.zeros(2)), np.ones(2), 0.0, 1.0), 1e6)
+    return Support(LocalLinear(Frame(Features((0, 0), np.zeros(2)), np.ones(2), 0.0, 1.0)))
 
 
 def credentials(ca, name, role="client", federation="test", **dates):
