@@ -23,7 +23,7 @@ from fedxai_core.spec import JobSpec, NetworkOptions
 from fedxai_security.audit.attacks.pipeline import rows_of
 from fedxai_security.audit.testbed import slots_of
 
-_ROWS_EACH, _WIDE = 20, 12
+_ROWS_EACH, _MANY_ROWS, _WIDE = 20, 500, 12
 _SUBNORMAL = 1e-310
 # DP-SGD takes a batch this many rows at a time.
 _BATCH_CHUNK = 1024
@@ -101,14 +101,15 @@ def probes(random: np.random.Generator) -> list[Probe]:
     nobody = np.empty((0, _WIDE + 1))
     scattered = np.repeat(np.arange(_ROWS_EACH, dtype=float)[:, None], _WIDE + 1, axis=1)
     bins = Histograms(tuple(Axis.of_levels(column, _ROWS_EACH) for column in range(4)))
-    tiny = np.full((_ROWS_EACH, _WIDE + 1), _SUBNORMAL)
+    tiny = np.full((_MANY_ROWS, _WIDE + 1), _SUBNORMAL)
     # Everybody else's values are missing, and so count as zero.
     blank = np.tile(np.append(np.full(_WIDE, np.nan), 0), (_ROWS_EACH, 1))
+    many = neighbours(wide.schema, blank, np.ones_like(tiny))
     linear = gradients_query(LocalLinear(plain_frame(_WIDE)))
     few = neighbours(narrow.schema, table[1:9], table[:1])
     return [
         Probe("the row-count edge", narrow, Count(), edge),
-        Probe("the same, on opening", narrow, Count(), edge, "open"),
+        Probe("rows, on opening", wide, Count(), many, "open"),
         Probe("occupied groups", wide, bins, neighbours(wide.schema, nobody, scattered)),
         Probe("subnormals", wide, linear, neighbours(wide.schema, blank, tiny)),
         Probe("the noise's size", narrow, Count(), few, reads_noise=True),

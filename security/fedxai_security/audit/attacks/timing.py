@@ -1,7 +1,7 @@
 """An aggregator that learns nothing from answers, and tries to find a person by the clock alone.
 
 In each trial chance decides whether the person is in the table. The attacker opens a job, has a
-query prepared a few times, and scores the trial by the mean time. If the trial was charged rho,
+query prepared a few times, and scores the trial by their times. If the trial was charged rho,
 no score may reach an AUC above Phi(sqrt(rho)). A thousand trials spend a whole lifetime budget.
 
 Its clock is better than any that a network gives. It is the gate's own CPU time, from the moment
@@ -44,6 +44,8 @@ _SIGNIFICANT = 4.0
 # Longer times are interruptions, and are winsorised.
 _USUAL = 0.95
 _SENSITIVITY = 2**20
+# Without the defence timings are free, and a few are enough.
+_UNDEFENDED_TIMINGS = 4
 
 
 class Outcome(Value, frozen=True, kw_only=True):
@@ -160,7 +162,7 @@ def run_trials(
             for timing in attacker.trial(inside, timings):
                 times.append(timing)
                 if isinstance(pool, RecordingPool):
-                    sizes.append(np.abs(pool.drawn).sum())
+                    sizes.append(abs(pool.drawn[0]))
         standing, floor = attacker.member.ledger.standing, attacker.terms.floor
     secrets = sizes > np.median(sizes) if probe.reads_noise else present
     work, delays = np.array(times).T.reshape(2, len(secrets), -1)
@@ -172,12 +174,13 @@ def run_trials(
 def judge(trials: Trials) -> Outcome:
     """The attacker may bet either way: a computation that is quicker gives a person away too."""
     secrets, work, delays, rho, floor = trials
-    work = np.minimum(work, np.quantile(work, _USUAL))
+    # Whatever else the machine does only adds time, so a trial's quickest is its truest.
+    times = work.min(axis=1)
+    times = np.minimum(times, np.quantile(times, _USUAL))
     # The machine's speed drifts. Its level nearby does not depend on this trial's secret.
-    means = work.mean(axis=1)
-    means -= _nearby(means)
-    auc = auc_of(means + delays.mean(axis=1), secrets)
-    inside, outside = means[secrets], means[~secrets]
+    times -= _nearby(times)
+    auc = auc_of(times + delays.mean(axis=1), secrets)
+    inside, outside = times[secrets], times[~secrets]
     margin = _SIGNIFICANT * math.sqrt((len(secrets) + 1) / (12 * len(inside) * len(outside)))
     auc, ceiling = max(auc, 1 - auc), gaussian_auc(rho)
     effect = float(inside.mean() - outside.mean())
@@ -213,5 +216,6 @@ def audit_timing(probe: Probe, random: np.random.Generator, trials: int = TRIALS
     """`trials` trials against the real gate, and as many against one without the defence."""
     timings = math.ceil(lifetime_floors() / TRIALS)
     defended = judge(run_trials(probe, Gate, trials, timings, random))
-    undefended = judge(run_trials(probe, UndefendedGate, trials, timings, random))
+    fewer = timings if probe.reads_noise else _UNDEFENDED_TIMINGS
+    undefended = judge(run_trials(probe, UndefendedGate, trials, fewer, random))
     return ProbeResult(probe.name, defended, undefended, defended.wins or uncovered(defended))

@@ -18,7 +18,6 @@ from fedxai_security.gate import Gate, Source, _Job, _Task
 from fedxai_security.ledger.entries import Account, Charge
 from fedxai_security.privacy import noise
 from fedxai_security.privacy.job_rows import PrivateRows
-from fedxai_security.secure_sum.fixed_point import CONTROLS
 
 
 class _WithoutSpareSlots:
@@ -76,4 +75,4 @@ class UndefendedGate(Gate):
                     for occupied in np.unique(groups[table.used[chunk]]):
                         own = table.used[chunk] & (groups == occupied)
                         np.matmul(sides[0][own].T, sides[1][own])
-        self.pool.take(sum(block.size for block in query.blocks()) + CONTROLS)
+        self.pool.take(sum(block.size for block in query.blocks()))

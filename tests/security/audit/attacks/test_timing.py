@@ -25,7 +25,7 @@ from tests.security.privacy.test_same_work import traced
 
 EDGE, OPENING, GROUPS, BATCH = (
     "the row-count edge",
-    "the same, on opening",
+    "rows, on opening",
     "occupied groups",
     "DP-SGD's batch size",
 )
@@ -84,7 +84,7 @@ def test_only_without_the_defence_does_arithmetic_meet_subnormals(gate, meets):
     assert found == [False, meets]
 
 
-@pytest.mark.parametrize(("gate", "sizes"), [(Gate, [1024]), (UndefendedGate, [25] * 3)])
+@pytest.mark.parametrize(("gate", "sizes"), [(Gate, [1024]), (UndefendedGate, [1] * 3)])
 def test_only_without_the_defence_is_noise_drawn_for_one_answer(gate, sizes, monkeypatch):
     drawn = []
     with attacking(probe_named(NOISE), gate, 3) as attacker:
