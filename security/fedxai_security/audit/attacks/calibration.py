@@ -147,7 +147,7 @@ def _strains(query: RowQuery, rows: Rows) -> Floats:
 
 def _values(bed: Testbed, query: RowQuery) -> Floats:
     """The last sum's integers, without its controls and trailer."""
-    return bed.total.view(np.int64)[: sum(block.size for block in query.blocks())].astype(float)
+    return bed.total.view(np.int64)[: sum(map(noise.noised_size, query.blocks()))].astype(float)
 
 
 def _reach(

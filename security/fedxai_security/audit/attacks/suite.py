@@ -43,6 +43,7 @@ class Attacks(Value, frozen=True):
 
 def _check(pipeline: Pipeline, rows: Rows, trials: int) -> None:
     spec = pipeline.spec
+    require(spec.study is None, "the attacks are for jobs that train a model")
     require(not spec.holdout, "the attacks choose for themselves which rows are held out")
     require(not spec.filter, NO_FILTER)
     require(spec.rows_per_person is None, "the attacks make up their persons: omit rowsPerPerson")

@@ -86,7 +86,7 @@ def job_finding(job: Job, parts: Parts, books: Sequence[Book], pruned: bool) -> 
     return JobFinding(
         name=terms.job,
         phase=job.phase,
-        method=spec.method,
+        method=spec.task,
         submitted_by=job.submitted_by,
         started=job.started,
         clients=terms.clients,
