@@ -11,6 +11,7 @@ from fedxai_services.cli import (
     data,
     doctor,
     explain,
+    export,
     job,
     join,
     kube,
@@ -34,6 +35,7 @@ app = typer.Typer(
 app.command()(simulate.simulate)
 app.command()(predict.predict)
 app.command()(explain.explain)
+app.command()(export.export)
 app.command()(serve.serve)
 app.command()(join.init)
 app.command()(join.join)
