@@ -53,5 +53,8 @@ image:
 test-cluster: IMAGE = fedxai:test
 test-cluster: export NEURAL = true
 test-cluster: .venv/installed-dev image
+	$(BUILD) $(if $(BASE_IMAGE),--build-arg BASE_IMAGE) --file tests/cluster/postgres.Dockerfile \
+		--tag $(IMAGE)-postgres tests/cluster
 	$(LOAD) $(IMAGE)
+	$(LOAD) $(IMAGE)-postgres
 	FEDXAI_IMAGE=$(IMAGE) $(ENTER) $(BIN)/pytest --verbose -m cluster tests/cluster

@@ -14,12 +14,12 @@ from fedxai_security.identity import pki
 from fedxai_security.identity.roster import Identity
 from fedxai_services.kube.anchor import ConfigMapAnchor
 from fedxai_services.kube.api import ApiError, Namespace
-from tests.cluster.releases import SECONDS, eventually
+from tests.cluster.releases import IMAGE, SECONDS, eventually
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1800)]
 
 CLIENT = "client-hospital-1"
-FETCH = "import sys, urllib3; print(urllib3.request('GET', sys.argv[1]).data.decode())"
+NEVER = "0 0 29 2 *"
 
 
 @pytest.fixture(scope="module")
@@ -31,17 +31,43 @@ def demo(new_release):
     return release
 
 
+def namespace_of(release):
+    configuration = kubernetes.client.Configuration()
+    kubernetes.config.load_kube_config(client_configuration=configuration)
+    return Namespace(release.namespace, configuration)
+
+
+def stop(release, party):
+    release.kubectl("scale", f"statefulset/demo-{party}", "--replicas=0")
+    eventually(lambda: not release.pods(f"fedxai.io/party={party}"))
+
+
+def start(release, party, saying="started"):
+    release.kubectl("scale", f"statefulset/demo-{party}", "--replicas=1")
+    eventually(lambda: saying in release.log(party))
+
+
 def test_an_install_trains_a_private_model(demo, capsys):
     with capsys.disabled():
         print(f"\nFrom helm install to a private model: {demo.seconds:.0f} s")
     assert "Succeeded" in demo.helm("test", f"--timeout={SECONDS}s")
     assert "Rule 1" in demo.fedxai("job", "model", "--rules")
-    assert re.search(r"demo-first +Succeeded +\d+ +3 per row +\d", demo.kubectl("get", "tj"))
+    listed = r"demo-first +Succeeded +\d+ +3 per row +RMSE [\d.]+ ± [\d.]+ +default"
+    assert re.search(listed, demo.kubectl("get", "tj"))
     events = demo.get("events", "--field-selector=involvedObject.name=demo-first")["items"]
     assert {"Submitted", "Started", "Succeeded"} <= {event["reason"] for event in events}
     assert "FAIL" not in demo.kubectl("exec", demo.pod(CLIENT), "--", "fedxai", "doctor")
     memory = demo.kubectl("exec", demo.pod(CLIENT), "--", "grep", "VmRSS", "/proc/1/status")
     assert int(memory.split()[1]) * 1024 < 200e6
+
+
+def test_the_image_holds_no_plotting_shap_or_package_manager(demo):
+    script = (
+        "import importlib.util as i, shutil, fedxai;"
+        "print([n for n in ('matplotlib', 'shap', 'pip', 'ensurepip') if i.find_spec(n)]"
+        " + [n for n in ('apt', 'apt-get', 'dpkg', 'pip') if shutil.which(n)])"
+    )
+    assert demo.inside(demo.pod(CLIENT), "python", "-c", script) == "[]\n"
 
 
 def test_a_service_account_reaches_only_what_is_its_own(demo):
@@ -74,6 +100,8 @@ def test_a_training_job_spends_once_however_often_it_is_applied(demo):
     assert all(after[name] > before[name] for name in before)
     assert "new name" in demo.train("twice", check=False, epsilon=2)
     assert "not both" in demo.train("both", check=False, epsilon=1, exact=True)
+    with pytest.raises(ApiError, match="unknown field"):
+        namespace_of(demo).create_training_job("misspelt", {"release": "demo", "epsilion": 0.5})
     demo.kubectl("delete", "trainingjob", "twice")
     demo.train("twice", epsilon=1)
     assert demo.succeeded("twice")["adopted"]
@@ -107,8 +135,7 @@ def test_certificates_are_renewed_without_a_restart(demo):
     parties = {"aggregator": "aggregator", CLIENT: "hospital-1"}
 
     def expiry_in_use(party):
-        url = "http://localhost:9090/metrics"
-        page = demo.kubectl("exec", demo.pod(party), "--", "python", "-c", FETCH, url)
+        page = demo.fetch(demo.pod(party), 9090, "metrics")
         pattern = f'^fedxai_certificate_expiry_timestamp_seconds.*"{parties[party]}".* (.+)$'
         return float(re.search(pattern, page, re.MULTILINE)[1])
 
@@ -133,34 +160,53 @@ def test_certificates_are_renewed_without_a_restart(demo):
     assert demo.processes() == processes
 
 
-def test_serve_follows_scheduled_retraining(demo):
-    retraining = {"schedule": "0 0 29 2 *", "spec": {"epsilon": 1}}
+def test_serve_follows_what_is_promoted_and_outlasts_the_aggregator(demo):
+    retraining = {"schedule": NEVER, "spec": {"epsilon": 1, "promote": "Always"}}
     demo.deploy(serve={"enabled": True}, retraining=retraining)
 
     def served():
-        command = "python", "-c", FETCH, "http://localhost:8080/model"
-        return json.loads(demo.kubectl("exec", "deploy/demo-serve", "--", *command))["model"]
+        return json.loads(demo.fetch(demo.pod("serve"), 8080, "model"))["model"]
 
-    def digest(*job):
-        return sha256(demo.fedxai("job", "model", *job).encode()).hexdigest()
+    def digest(job):
+        return sha256(demo.fedxai("job", "model", job).encode()).hexdigest()
 
-    assert served() == digest()
+    first = digest("demo-first")
+    assert served() == first
     demo.run_cron_job("retraining", "scheduled")
     assert demo.succeeded("scheduled")["epsilon"] == "1 per row"
     latest = digest("scheduled")
     eventually(lambda: served() == latest)
+    demo.fedxai("job", "withdraw")
+    eventually(lambda: served() == first and "servedAs" not in demo.status("scheduled"))
+
+    stop(demo, "aggregator")
+    demo.kubectl("delete", "pod", demo.pod("serve"))
+    eventually(lambda: demo.pods("app.kubernetes.io/component=serve"))
+    demo.ready(demo.pod("serve"))
+    assert served() == first
+    start(demo, "aggregator")
+
+
+def test_a_policy_is_taken_up_without_a_restart_and_an_auditor_sees_it(demo, tmp_path):
+    processes = demo.processes()
+    demo.deploy(clientDefaults={"policy": {"epsilon": 12}})
+    for number in (1, 2, 3):
+        eventually(lambda n=number: "policy reloaded" in demo.log(f"client-hospital-{n}"))
+    assert demo.processes() == processes
+    verdict = demo.audit(tmp_path)
+    assert "demo-first" in verdict and "policy" in verdict
 
 
 def test_upgrade_rollback_and_reinstall_keep_the_ca_the_models_and_the_budget(demo):
     def state():
-        ledger = demo.kubectl("exec", demo.pod(CLIENT), "--", "fedxai", "ledger", "show")
+        ledger = json.loads(demo.inside(demo.pod(CLIENT), "fedxai", "ledger", "show", "--json"))
+        jobs = [job["job"] for job in ledger["jobs"]]
         model = demo.fedxai("job", "model", "demo-first")
-        anchor = demo.get("configmap", "demo-anchor-hospital-2")["binaryData"]
-        return demo.secret("ca", "tls.crt"), model, demo.budgets(), ledger, anchor
+        return ledger["epsilonSpent"], jobs, demo.secret("ca", "tls.crt"), model
 
     before, processes = state(), demo.processes()
-    assert min(before[2].values()) > 0.1
-    demo.deploy(clientDefaults={"policy": {"rowFloor": 20}})
+    assert before[0] > 3
+    demo.deploy(aggregator={"settings": {"graceSeconds": 50}})
     assert demo.processes() != processes
     assert state() == before
     demo.helm("rollback", "1", "--wait", f"--timeout={SECONDS}s")
@@ -172,22 +218,41 @@ def test_upgrade_rollback_and_reinstall_keep_the_ca_the_models_and_the_budget(de
     assert state() == before
 
 
-def test_a_client_whose_volume_is_lost_refuses_until_its_anchor_is_deleted(demo):
-    pod = demo.pod(CLIENT)
-    demo.kubectl("scale", f"statefulset/demo-{CLIENT}", "--replicas=0")
-    demo.kubectl("delete", "pvc", f"state-{pod}")
-    demo.kubectl("scale", f"statefulset/demo-{CLIENT}", "--replicas=1")
-    eventually(lambda: "ledger has gone" in demo.log(CLIENT))
-    demo.kubectl("delete", "configmap/demo-anchor-hospital-1", f"pod/{pod}")
-    eventually(lambda: '"joined"' in demo.log(CLIENT))
-    assert demo.budgets()["hospital-1"] == 0
+def test_lost_volumes_are_restored_from_scheduled_backups(demo):
+    backup = {"backup": {"schedule": NEVER, "claim": "safe"}}
+    safe = demo.claim("safe")
+    demo.deploy(aggregator=backup, clientDefaults=backup)
+    demo.start_pod("shelf", {"image": IMAGE, "command": ["sleep", "infinity"]}, {"safe": safe})
+    for party in ("aggregator", CLIENT):
+        demo.run_cron_job(f"{party}-backup", f"{party}-now")
+    demo.train("later", epsilon=1)
+    demo.succeeded("later")
+    budgets = demo.budgets()
+
+    def restore(party):
+        copy = demo.inside("shelf", "sh", "-c", f"cat /safe/demo-{party}/*.db", stdin=b"")
+        assert b"Restored" in demo.inside(demo.pod(party), "fedxai", "restore", "-", stdin=copy)
+
+    stop(demo, CLIENT)
+    demo.kubectl("delete", "pvc", f"state-{demo.pod(CLIENT)}")
+    start(demo, CLIENT, "ledger has gone")
+    assert " 0/1 " in demo.kubectl("get", "pod", demo.pod(CLIENT))
+    restore(CLIENT)
+    demo.ready(demo.pod(CLIENT))
+    assert demo.budgets() == budgets
+
+    restore("aggregator")
+    demo.kubectl("delete", "pod", demo.pod("aggregator"))
+    eventually(lambda: "has lost this job" in demo.status("later")["message"])
+    assert demo.status("demo-first")["phase"] == "Succeeded"
+    eventually(lambda: demo.log("aggregator").count("client joined") >= 3)
+    demo.kubectl("delete", "trainingjob", "later")
+    demo.train("later", epsilon=1)
+    assert demo.succeeded("later")["job"] == "later.2"
 
 
 def test_an_anchor_is_not_written_over_what_another_has_written(demo):
-    configuration = kubernetes.client.Configuration()
-    kubernetes.config.load_kube_config(client_configuration=configuration)
-    namespace = Namespace(demo.namespace, configuration)
-    first, second = (ConfigMapAnchor(namespace, "contested") for _ in range(2))
+    first, second = (ConfigMapAnchor(namespace_of(demo), "contested") for _ in range(2))
     first.write(b"one")
     assert second.read() == b"one"
     first.write(b"two")
