@@ -2,7 +2,13 @@
 
 from fedxai_core.codec import Value
 from fedxai_core.errors import require
-from fedxai_core.schema import Schema, fold
+from fedxai_core.schema import Column, Derivation, Schema, fold
+
+# It buys under a tenth of the rho of a default job, which is what a ledger adds up.
+DESCRIBE_EPSILON = 0.85
+EVALUATE_EPSILON = 1.0
+# A description is of all rows, so its schema has a target that none lacks.
+NO_TARGET = Column("(every row)", derived=Derivation("constant"))
 
 
 class Study(Value, frozen=True, omit_defaults=True):

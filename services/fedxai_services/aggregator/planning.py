@@ -1,8 +1,8 @@
 """Dry runs, and how the clients' budgets stand."""
 
 from fedxai_core.codec import to_json
-from fedxai_core.learning.job import plan
 from fedxai_core.spec import JobSpec
+from fedxai_core.study.job import plan
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_security.privacy.accounting import cost_of, rho_of
 from fedxai_services.aggregator.admission import Quorum, sound_out, terms_for

@@ -9,12 +9,14 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
+from fedxai_core import limits
 from fedxai_core.codec import digest, pack, unpack
 from fedxai_core.errors import require
-from fedxai_core.learning import job as learners
 from fedxai_core.learning.base import Ask, Learner, Sums
-from fedxai_core.model.file import Model, Privacy
+from fedxai_core.model.file import Privacy
 from fedxai_core.queries.base import SgdQuery
+from fedxai_core.study.job import run_job
+from fedxai_core.study.results import Result
 from fedxai_security.audit.log import Released
 from fedxai_security.identity.roster import IdentityError
 from fedxai_security.secure_sum.fixed_point import Layout
@@ -22,9 +24,11 @@ from fedxai_security.secure_sum.views import VERSION, Terms, View
 from fedxai_services.aggregator.admission import admit
 from fedxai_services.aggregator.attendance import Attendance
 from fedxai_services.aggregator.config import AggregatorConfig
+from fedxai_services.aggregator.consistency import Consistency
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.rounds import Rounds
+from fedxai_services.aggregator.studies import models_for
 from fedxai_services.logs import log
 from fedxai_services.storage.errors import StorageError
 from fedxai_services.storage.jobs import Job
@@ -46,12 +50,12 @@ async def persist(write: Callable[[], object], show: Callable[[str], None]) -> N
             await asyncio.sleep(_DISK_PAUSE)
 
 
-def _advance(learner: Learner[Model], sums: Sums | None) -> Ask | Model:
+def _advance(learner: Learner[Result], sums: Sums | None) -> Ask | Result:
     try:
         return next(learner) if sums is None else learner.send(sums)
     except StopIteration as finished:
-        model: Model = finished.value
-        return model
+        result: Result = finished.value
+        return result
 
 
 def _replay(rounds: Rounds, ask: Ask, known: Journalled) -> Sums:
@@ -79,6 +83,7 @@ class Training:
         self._job, self._config, self._hub = job, config, hub
         self._store, self._metrics, self._show = store, metrics, show
         self._declined: dict[str, str] = {}
+        self._consistency = Consistency()
 
     async def _start(self) -> bytes:
         job, refused = self._job, self._metrics.refused
@@ -89,7 +94,8 @@ class Training:
         self._metrics.jobs_changed()
         return terms
 
-    async def run(self) -> Model:
+    async def run(self) -> Result:
+        models = models_for(self._job.spec, self._store)
         name, data = self._job.name, self._job.terms or await self._start()
         terms = unpack(data, Terms, "the job")
         require(terms.version == VERSION, "cannot resume after an upgrade: submit the job again")
@@ -100,7 +106,7 @@ class Training:
         seconds = self._config.round_seconds
         checkpoint, journal = self._store.checkpoint(name), self._store.journal(name, released)
         rounds = Rounds(data, summed, checkpoint, self._hub, attendance, self._metrics, seconds)
-        learner = learners.learn(terms.spec, rounds.schedule.context())
+        learner = run_job(terms.spec, rounds.schedule.context(), models)
         sums, saved = None, checkpoint.rounds
         while isinstance(ask := await asyncio.to_thread(_advance, learner, sums), Ask):
             sums = None  # a long sum is let go before the next one is made
@@ -108,9 +114,16 @@ class Training:
                 await persist(partial(self._store.save_checkpoint, name, checkpoint), self._show)
                 saved = checkpoint.rounds
             known = None if isinstance(ask.query, SgdQuery) else next(journal, None)
-            sums = _replay(rounds, ask, known) if known else await self._sum(rounds, ask)
+            if known:
+                sums = _replay(rounds, ask, known)
+                # The journal does not say whether a client came back with other rows meanwhile.
+                self._consistency.check(ask, sums, known.record.view, limits.ROWS * sums.clients)
+            else:
+                sums = await self._sum(rounds, ask)
             rounds.schedule.completed(ask)
             self._metrics.progressed(rounds.schedule.share_done)
+        # A client may have come back with another ledger or catalogue while the job ran.
+        models_for(terms.spec, self._store)
         return self._stamped(ask, terms, attendance)
 
     async def _sum(self, rounds: Rounds, ask: Ask) -> Sums:
@@ -133,9 +146,14 @@ class Training:
         write = partial(self._store.release, record, journalled, sync=not self._job.spec.exact)
         await persist(write, self._show)
         self._metrics.released(record, time.time())
-        return layout.decode(summed.total)
+        sums, hub = layout.decode(summed.total), self._hub
+        # A client that has connected anew may have other rows.
+        sources = [(name, hub.sessions.get(name) or object()) for name in summed.cohort]
+        slots = [hub.offers[n].slots if n in hub.offers else limits.ROWS for n in summed.cohort]
+        self._consistency.check(ask, sums, sources, sum(slots))
+        return sums
 
-    def _stamped(self, model: Model, terms: Terms, attendance: Attendance) -> Model:
+    def _stamped(self, result: Result, terms: Terms, attendance: Attendance) -> Result:
         spec, job = terms.spec, self._store.job(terms.job)
         smallest = (job and job.smallest_cohort) or len(terms.clients)
         epsilon, delta = (None, None) if spec.exact else (spec.epsilon, spec.delta)
@@ -143,6 +161,9 @@ class Training:
         if absent := sorted(set(self._hub.trust.roster.clients) - set(terms.clients)):
             others = "; ".join(f"{name} ({self._why_absent(name)})" for name in absent)
             notes.append(f"Took part: {', '.join(terms.clients)}. Did not: {others}.")
+        for name in spec.study.models if spec.study else ():
+            if (trained := self._store.job(name)) and set(trained.spec.filter) - set(spec.filter):
+                notes.append(f"{name} was trained under a filter that these rows need not pass.")
         if smallest < len(terms.clients):
             notes.append(f"Some rounds had only {smallest} of {len(terms.clients)} clients.")
         # A site without a person column has stated that each of its rows is another person.
@@ -150,7 +171,7 @@ class Training:
         by_person = any(head.link.record.standing.unit == "person" for head in heads)
         unit: Literal["row", "person"] = "person" if by_person else "row"
         privacy = Privacy(epsilon, delta, unit, terms.colluders, smallest)
-        return replace(model, privacy=privacy, notes=(*model.notes, *notes))
+        return replace(result, privacy=privacy, notes=(*result.notes, *notes))
 
     def _why_absent(self, name: str) -> str:
         spec = self._job.spec

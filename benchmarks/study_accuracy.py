@@ -1,0 +1,155 @@
+"""How often the intervals of `describe`, `evaluate` and `predict` hold the truth, and what
+`data compare` flags. `python -m benchmarks.study_accuracy [PART...]` prints docs/study.md's tables.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from benchmarks.datasets import REGRESSION, _add_noise, folds, load, trained
+from benchmarks.harness import table
+from fedxai_core.model.file import Estimate, Model
+from fedxai_core.schema import Rows, Schema
+from fedxai_core.spec import JobSpec
+from fedxai_core.studies import DESCRIBE_EPSILON, NO_TARGET, Study
+from fedxai_core.study.describe import describe
+from fedxai_core.study.evaluate import evaluate
+from fedxai_core.study.summary import Summary
+from fedxai_security.audit.rehearsal import rehearse
+
+RUNS = 30 if "--quick" in sys.argv else 200
+DESCRIBED = {"california": "", "diamonds": "cut", "wages": "ethnicity", "ccpp": "", "abalone": ""}
+DESCRIBED |= {"crashes": "sex", "med_exp": ""}
+
+
+def judged(found: list[Estimate | None], truth: float) -> tuple[float, float]:
+    """The share of intervals that hold `truth`, and their median width over the width that 95% of
+    the errors need."""
+    value, low, high = np.array([(e.value, e.low, e.high) for e in found if e]).T
+    slack = 1e-9 * abs(truth)
+    needed = 2 * np.quantile(np.abs(value - truth), 0.95)
+    covered = np.mean((low - slack <= truth) & (truth <= high + slack))
+    return float(covered), float(np.median(high - low) / needed) if needed else np.nan
+
+
+def whole_table(name: str) -> tuple[Schema, Rows]:
+    """With the target as one more input."""
+    schema, rows = load(name)
+    x = np.column_stack([rows.x, rows.y])
+    return Schema(NO_TARGET, (*schema.inputs, schema.target)), Rows(x, np.zeros(len(x)))
+
+
+def true_figures(schema: Schema, x: np.ndarray) -> Iterator[float]:
+    """In the order of a group's records."""
+    yield len(x)
+    for column, values in zip(schema.inputs, x.T, strict=True):
+        known = values[~np.isnan(values)]
+        if column.levels:
+            yield from (np.mean(known == level) for level in range(len(column.levels) + 1))
+        else:
+            yield from (known.mean(), known.std())
+            yield from np.quantile(known, [0.25, 0.5, 0.75], method="inverted_cdf")
+        yield 1 - len(known) / len(values)
+
+
+def described(schema: Schema, rows: Rows, by: str = "") -> Summary:
+    spec = JobSpec(schema, epsilon=DESCRIBE_EPSILON, holdout=0, study=Study(by=by))
+    return rehearse(spec, rows, add_noise=_add_noise, learner=describe)
+
+
+def describing() -> str:
+    lines = []
+    for name, by in DESCRIBED.items():
+        schema, rows = whole_table(name)
+        runs = [described(schema, rows, by).records() for _ in range(RUNS)]
+        parts, kinds = [rows.x], defaultdict(list)
+        if (place := Study(by=by).place(schema)) is not None:
+            levels = range(len(schema.inputs[place].levels))
+            parts += [rows.x[rows.x[:, place] == level] for level in levels]
+        truths = [truth for part in parts for truth in true_figures(schema, part)]
+        for truth, *records in zip(truths, *runs, strict=False):
+            found = [
+                Estimate(r["value"], r["low"], r["high"]) for r in records if r["low"] is not None
+            ]
+            kind = records[0]["statistic"].split()[-1].replace("median", "quartile")
+            if len(found) > RUNS / 2:
+                kinds[kind].append(judged(found, truth))
+                if "-v" in sys.argv and (kinds[kind][-1][0] < 0.87 or kinds[kind][-1][1] > 2.5):
+                    print(name, truth, kinds[kind][-1], records[0])
+        every = np.concatenate(list(kinds.values()))
+        cells = [
+            f"{np.mean(kinds[kind], axis=0)[0]:.0%}, {np.nanmedian(kinds[kind], axis=0)[1]:.1f}"
+            for kind in ("mean", "deviation", "quartile", "share")
+            if kinds[kind]
+        ]
+        label = f"{name}, {len(rows):,} rows" + f", by {by}" * bool(by)
+        worst = f"{np.sum(every[:, 0] >= 0.9)} of {len(every)}, {every[:, 0].min():.0%}"
+        lines.append([label, *cells, *"-" * (4 - len(cells)), worst])
+    header = "Table", "Means", "Deviations", "Quartiles", "Shares", "Figures at 90% or more, worst"
+    return table(header, lines)
+
+
+def pair(name: str) -> tuple[Schema, Rows, list[Model], list[float]]:
+    """Two private models, of a holdout whose MSE differs by about 10%, with those two MSEs."""
+    schema, rows = load(name)
+    rows = replace(rows, holdout=np.random.default_rng().random(len(rows)) < 0.1)
+    held, found = rows[rows.holdout], []
+    for epsilon in (10, 5, 3, 3, 2, 2, 1.5, 1.5, 1, 1, 0.7, 0.5):
+        spec = JobSpec(schema, "additive", epsilon=epsilon)
+        model = rehearse(spec, rows, add_noise=_add_noise)
+        loss = model.predictor.loss.values(model.predictor.scores(held.x), held).mean()
+        found.append((loss / (2 if schema.target.levels else 1), model))
+    pairs = [(worse, better) for worse in found for better in found if worse[0] > better[0]]
+    worse, better = min(pairs, key=lambda two: abs(two[0][0] / two[1][0] - 1.1))
+    return schema, rows, [worse[1], better[1]], [worse[0], better[0]]
+
+
+def evaluating() -> str:
+    lines = []
+    for name in ("california", "diamonds", "wages", "ccpp", "crashes"):
+        schema, rows, models, losses = pair(name)
+        spec = JobSpec(schema, epsilon=1, study=Study(("worse", "better")))
+        learner = partial(evaluate, models=models)
+        runs = [rehearse(spec, rows, 5, _add_noise, learner).groups[0] for _ in range(RUNS)]
+        found = [[run.losses[0], run.losses[1], run.difference] for run in runs]
+        cells = []
+        for truth, each in zip(
+            [*losses, losses[0] - losses[1]], zip(*found, strict=True), strict=True
+        ):
+            covered, width = judged([loss.holdout for loss in each], truth)
+            margin = np.median([loss.holdout.high - loss.holdout.value for loss in each])
+            cells.append(f"{covered:.0%}, {width:.1f}, ±{margin / losses[1]:.0%}")
+        right = sum(run.difference.holdout.value > 0 for run in runs)
+        lines.append([name, f"{losses[0] / losses[1] - 1:.1%}", *cells, f"{right} of {RUNS}"])
+    header = "Table", "Gap", "Worse model", "Better model", "Difference", "Ranked rightly"
+    return table(header, lines)
+
+
+def predicting() -> str:
+    jobs = [(method, exact) for method in ("tsk", "additive") for exact in (False, True)]
+    lines = []
+    for name in REGRESSION:
+        schema, rows = load(name)
+        if len(rows) <= 5000:
+            continue
+        cells = []
+        for method, exact in jobs:
+            shares = []
+            for train, test in folds(rows):
+                model = trained(schema, train, method=method, exact=exact, holdout=0.1)
+                low, high = model.interval_around(model.predictor.predict(test.x)).T
+                shares.append(np.mean((low <= test.y) & (test.y <= high)))
+            cells.append(f"{np.mean(shares):.1%} ({min(shares):.1%} to {max(shares):.1%})")
+        lines.append([name, *cells])
+    return table(["Table", *(f"{m}, {'exact' if e else 'epsilon 3'}" for m, e in jobs)], lines)
+
+
+PARTS = {"describe": describing, "evaluate": evaluating, "predict": predicting}
+
+if __name__ == "__main__":
+    for part in [name for name in sys.argv[1:] if name in PARTS] or PARTS:
+        print(PARTS[part](), end="\n\n", flush=True)

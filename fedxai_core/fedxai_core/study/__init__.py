@@ -1,0 +1,1 @@
+"""What comes before and after training: describing the rows, and scoring models."""

@@ -1,0 +1,195 @@
+"""The rounds of `job evaluate`.
+
+A loss q is a row's deviance under a model, or the difference of two. Models that err on the same
+rows have a small difference, so it is clipped, summed and noised by itself.
+
+Errors have long tails. A cap C that holds every row would drown the holdout's n rows in noise, of
+deviation s C / n, and a lower one alone would flatter the model. So
+
+    mean q = mean over the holdout of clip(q, C) + mean over the training rows of (q - clip(q, C)).
+
+The training rows are many, and no row is in both sums, so the second costs no budget. It misses the
+holdout's own excess by t = sqrt(E (|q| - C)+^2 / n), which the interval counts. The first round
+finds the sizes of q, and from them the least C at which t is small beside the noise. Without noise
+that is a C beyond every row.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from fedxai_core.codec import Floats
+from fedxai_core.errors import require
+from fedxai_core.learning.base import Ask, Context, Learner
+from fedxai_core.learning.steps.histogram import Histogram
+from fedxai_core.model.file import Model
+from fedxai_core.queries.study import LossSizes, LossSums, Scored, Subgroups
+from fedxai_core.schema import Column, Schema, fold
+from fedxai_core.spec import JobSpec
+from fedxai_core.study.document import estimate, group_names
+from fedxai_core.study.evaluation import Evaluation, Loss, Scores
+
+STEP = "evaluate"
+
+_SIZES_SHARE = 0.2
+# Edges for the sizes of losses, as multiples of a model's own holdout loss.
+_NOISED_EDGES, _EXACT_EDGES = 2.0 ** np.arange(-8, 17), 2.0 ** (np.arange(-80, 240) / 4)
+# The noise is at least this many times t.
+_NOISE_OVER_TAIL = 2.5
+# A model fits its training rows better, so their excess is trusted only to within this part.
+_TAIL_DOUBT = 0.25
+# A mean is given once its rows are this many deviations of their noise.
+_DEVIATIONS = 4
+
+
+def _reading(column: Column) -> Column:
+    """Without what does not change the values that are read."""
+    return replace(
+        column, name="-" if column.derived else fold(column.name), bounds=None, trend=None
+    )
+
+
+def joint_schema(models: Sequence[Model], others: Sequence[Column] = ()) -> Schema:
+    """A schema with the inputs of all `models`, and with `others`."""
+    first = models[0].schema
+    inputs: dict[Column, Column] = {}
+    for column in (*others, *(column for model in models for column in model.schema.inputs)):
+        taken = {fold(c.name) for c in inputs.values()}
+        if _reading(column) not in inputs and fold(column.name) in taken:
+            require(column.derived, f"the models read {column.name!r} with other levels or markers")
+            column = replace(column, name=f"{column.name} ({len(inputs)})")
+        inputs.setdefault(_reading(column), replace(column, trend=None))
+    schema = replace(first, inputs=tuple(inputs.values()))
+    for model in models:
+        scored(model, schema)
+    return schema
+
+
+def scored(model: Model, schema: Schema) -> Scored:
+    """Raises unless a job of this `schema` can score `model`."""
+    tasks = [
+        (_reading(one.target), one.kind, one.exposure and _reading(one.exposure))
+        for one in (model.schema, schema)
+    ]
+    require(tasks[0] == tasks[1], "the models differ in their target, outcome or exposure")
+    places = {_reading(column): place for place, column in enumerate(schema.inputs)}
+    for column in model.schema.inputs:
+        require(_reading(column) in places, f"the job lacks a model's input {column.name!r}")
+    return Scored(model.predictor, tuple(places[_reading(c)] for c in model.schema.inputs))
+
+
+class _Sizes(NamedTuple):
+    """The distribution of |q|, as `values` with `weights` that add up to 1. `held` is the largest
+    that shows in the holdout."""
+
+    values: Floats
+    weights: Floats
+    held: float
+
+    @classmethod
+    def of(cls, edges: Floats, sides: Floats, noise: float) -> "_Sizes":
+        """From the counts of both sides. With noise, all rows stand for the holdout."""
+        pooled = sides.sum(axis=0) if noise else sides[1]
+        every = Histogram.of(edges, np.append(pooled, 0), noise * math.sqrt(2))
+        held = Histogram.of(edges, np.append(sides[1], 0), noise)
+        require(
+            every.total, "there are too few rows to evaluate on" + " at this epsilon" * bool(noise)
+        )
+        # Rows crowd to the low end of the far bins, and noise hides a few beyond the last.
+        values = np.append(0.6 * every.start + 0.4 * every.end, 1.4 * every.end[-1])
+        weights = np.append(every.counts, 2 * every.noise)
+        return cls(values, weights / weights.sum(), float(held.end.max(initial=0)))
+
+    def excess(self, cap: float) -> float:
+        """The mean of (|q| - cap)+^2."""
+        return float(self.weights @ (self.values - cap).clip(0) ** 2)
+
+    def cap(self, rows: float, noise: float, reach: float) -> float:
+        """For `rows` holdout rows and a sum with this `noise`, where the training rows are clipped
+        at a further `reach` times the cap."""
+        cap = max(
+            self.held / 2 if noise else self.held, 1.5 * self.values[-1] / (1 + reach) * bool(noise)
+        )
+        while noise and _NOISE_OVER_TAIL * math.sqrt(self.excess(cap) * rows) > noise * cap:
+            cap *= 1.1
+        return cap
+
+
+def _unit(model: Model) -> float:
+    """About the size of its mean deviance."""
+    low, high = model.predictor.loss.bounds
+    usual = model.headline.value if model.headline else min(high - low, 1e100) / 10
+    return (usual**2 if model.schema.kind == "number" else usual) if 0 < usual < 1e90 else 1.0
+
+
+def evaluate(spec: JobSpec, context: Context, models: Sequence[Model]) -> Learner[Evaluation]:
+    """`models` are those that `spec.study` names. `privacy` is left for the driver."""
+    assert spec.study is not None
+    schema, exact, place = spec.schema, not context.noise, spec.study.place(spec.schema)
+    column = None if place is None else schema.inputs[place]
+    by = Subgroups(place or 0, len(column.levels) if column else 0)
+    each = tuple(scored(model, schema) for model in models)
+    edges = min(map(_unit, models)) * (_EXACT_EDGES if exact else _NOISED_EDGES)
+    sums = yield Ask(LossSizes(exact, each, edges), STEP, _SIZES_SHARE)
+    counts = [values.reshape(2, -1).round(6) for values in sums.values]
+    floor = max(1, spec.row_floor) if exact else 1
+    require(not exact or counts[0][1].sum() >= floor, "there are too few rows to evaluate on")
+    sizes = [_Sizes.of(edges, *pair) for pair in zip(counts, sums.noise, strict=True)]
+
+    held = max(1.0, spec.holdout * float(np.sum(counts)) / len(counts))
+    reach = max(1.0, (1 - spec.holdout) / spec.holdout / 2)
+    query = LossSums(exact, each, by, *np.ones((2, len(sizes))))
+    noises = [context.noise / math.sqrt(b.share * (1 - _SIZES_SHARE)) for b in query.blocks()[1:]]
+    caps = np.array([s.cap(held, noise, reach) for s, noise in zip(sizes, noises, strict=True)])
+    query = replace(query, caps=caps, tails=reach * caps)
+    sums = yield Ask(query, STEP, 1 - _SIZES_SHARE)
+
+    tables = np.reshape(sums.values, (len(sums.values), 2, by.count))
+    names, noise = group_names(column), np.array(sums.noise)
+    # A log loss is half the deviance.
+    scale = 0.5 if schema.target.levels else 1.0
+    lines = [(tables.sum(axis=2), noise * math.sqrt(by.count))]
+    lines += [(tables[:, :, group], noise) for group in range(len(names) - 1)]
+    groups, level = [], 0.0
+    for name, (table, noise) in zip(names, lines, strict=True):
+        rows = estimate(round(table[0, 1], 3), noise[0], 0)
+        if table[0].min() < _DEVIATIONS * noise[0] or rows.value < floor:
+            groups.append(Scores(name, rows))
+            continue
+        means = [
+            _mean(table[[0, i + 1]], noise[[0, i + 1]], caps[i], reach) for i in range(len(caps))
+        ]
+        # A group's losses are taken to spread as those of all rows do, in proportion to their mean.
+        size = sum(max(value, deviation) for value, deviation in means[: len(models)])
+        level = level or size or 1.0
+        losses = []
+        for index, ((value, deviation), known) in enumerate(zip(means, sizes, strict=True)):
+            spread = (size / level) ** 2 / rows.value
+            tail = known.excess(caps[index]) * spread
+            sampling = max(known.excess(0) * spread - value**2 / rows.value, 0)
+            ends = (math.sqrt(deviation**2 + part) * scale for part in (tail, sampling))
+            least = 0 if index < len(models) else -math.inf
+            losses.append(Loss(*(estimate(value * scale, end, least) for end in ends)))
+        groups.append(Scores(name, rows, tuple(losses[: len(models)]), *losses[len(models) :]))
+    require(groups[0].losses, "the holdout is too small to evaluate on at this epsilon")
+    return Evaluation(
+        schema=schema,
+        filter=spec.filter,
+        by=column.name if column else "",
+        models=spec.study.models,
+        measure="log loss" if scale < 1 else "MSE" if schema.kind == "number" else "deviance",
+        groups=tuple(groups),
+    )
+
+
+def _mean(table: Floats, noise: Floats, cap: float, reach: float) -> tuple[float, float]:
+    """A mean loss and its deviation, from the rows and the sums of `LossSums` on both sides."""
+    rows, units = table[0], np.array([reach * cap * noise.all(), cap])
+    parts = table[1] / rows.clip(1e-9)
+    variances = (noise[1] ** 2 + (parts * noise[0]) ** 2) * (units / rows.clip(1e-9)) ** 2
+    tail, body = (parts * units).tolist()
+    doubt = _TAIL_DOUBT**2 * max(tail**2 - variances[0], 0)
+    return body + tail, math.sqrt(variances.sum() + doubt)
