@@ -11,7 +11,7 @@ import numpy as np
 
 from fedxai_core.codec import Floats
 from fedxai_core.learning.steps.histogram import Histogram
-from fedxai_core.learning.steps.rounding import near, roundest
+from fedxai_core.learning.steps.rounding import near, rounded, roundest
 from fedxai_core.model.partitions import Partition
 
 # The bulk of a column is all but this part of it on each side. The outer peaks stand at its ends.
@@ -64,15 +64,13 @@ class Marginal:
         return values, np.append(weights, self.shared_part)
 
     def typical(self, ranks: Floats) -> Floats:
-        """The round value, or the level, at each of `ranks` from 0 to 1. Blanks rank last."""
-        among = ranks / (1 - self.blank)
+        """The round value, or the level, at each of `ranks` from 0 to 1."""
         if len(self.shares):
-            values = np.searchsorted(np.cumsum(self.shares), among).astype(float)
-        else:
-            others = self.quantiles((among / max(1 - self.shared_part, 1e-9)).clip(max=1))
-            values = np.array([near(value, self.deviation / 20) for value in others.tolist()])
-            values[among > 1 - self.shared_part] = self.shared
-        return np.where(among < 1, values, np.nan)
+            return np.searchsorted(np.cumsum(self.shares), ranks).astype(float)
+        others = self.quantiles((ranks / max(1 - self.shared_part, 1e-9)).clip(max=1))
+        values = rounded(others, np.array(self.deviation / 20))
+        values[ranks > 1 - self.shared_part] = self.shared
+        return values
 
     @property
     def mean(self) -> float:
@@ -121,8 +119,7 @@ def of_category(counts: Floats, rows: float, fewest: float) -> Marginal:
     """From the counts of each level, of "other" and of blanks. A rare level's share is 0."""
     shares = np.where(counts[:-1] >= fewest, counts[:-1], 0)
     shares /= max(shares.sum(), 1.0)
-    rounded = [near(share, share / 100) for share in shares[:-1].tolist()]
-    return Marginal(_blank(counts[-1], rows, fewest), np.array(rounded))
+    return Marginal(_blank(counts[-1], rows, fewest), rounded(shares[:-1], shares[:-1] / 100))
 
 
 def of_number(
