@@ -190,6 +190,7 @@ class Api:
     async def Promote(self, request: pb.Promotion, context: Context) -> pb.Served:
         async with self._serving(context, "operator") as certificate:
             job = self._jobs.get(request.job)
+            require(not job.spec.study, f"the job {job.name!r} made figures, and no model to serve")
             self._model(job)
             name = request.model_name or job.model_name
             self._store.models.promote(job.name, name, _who(certificate))

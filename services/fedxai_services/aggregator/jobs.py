@@ -8,10 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from msgspec import structs
-
+from fedxai_core.codec import to_json
 from fedxai_core.errors import FedxaiError
-from fedxai_core.model.file import Model, encode_model
+from fedxai_core.model.file import Model
 from fedxai_core.offer import Offer
 from fedxai_core.spec import JobSpec
 from fedxai_proto.v1 import fedxai_pb2 as pb
@@ -28,7 +27,6 @@ from fedxai_services.storage.jobs import DEFAULT_MODEL_NAME, Ending, Holdout, Jo
 from fedxai_services.storage.store import Store
 
 _CLOSE_SECONDS = 5
-_NO_RESULT = Result()
 
 
 class NoSuchJob(FedxaiError):
@@ -39,10 +37,9 @@ class Unheard(Exception):
     """A job's columns depend on clients that have not joined yet. It may be tried again."""
 
 
-def _result_of(model: Model) -> Result:
-    measure = model.headline
-    holdout = measure and Holdout(measure.label, measure.value, measure.margin)
-    return Result(holdout, unit=model.privacy.unit if model.privacy else "row")
+def _holdout_of(outcome: object) -> Holdout | None:
+    measure = outcome.headline if isinstance(outcome, Model) else None
+    return measure and Holdout(measure.label, measure.value, measure.margin)
 
 
 class Jobs:
@@ -70,9 +67,9 @@ class Jobs:
         return pb.Job(
             name=job.name,
             phase=job.phase,
-            method=job.spec.method,
+            method=job.spec.task,
             epsilon=None if job.spec.exact else job.spec.epsilon,
-            unit=job.result.unit,
+            unit=job.result.unit if job.ended_at else self._unit(clients),
             step=self._step if job.name == self._current and not job.ended_at else "",
             rounds=job.rounds,
             error=job.error,
@@ -88,6 +85,11 @@ class Jobs:
             started_at=job.started_at,
             ended_at=job.ended_at,
         )
+
+    def _unit(self, clients: list[str]) -> str:
+        """A client without a person column has stated that each of its rows is another person."""
+        heads = [head for name, head in self._hub.heads.items() if name in clients or not clients]
+        return "person" if any(h.link.record.standing.unit == "person" for h in heads) else "row"
 
     def _absent(self, clients: list[str]) -> tuple[str, ...]:
         """Nobody counts as absent before the first sum."""
@@ -137,13 +139,12 @@ class Jobs:
         phase: Ending,
         error: str = "",
         model: bytes = b"",
-        result: Result = _NO_RESULT,
+        holdout: Holdout | None = None,
     ) -> None:
         job = self.get(name)
-        by, why_not = decide(self._store, job, result.holdout) if model else ("", "")
-        result = structs.replace(
-            result, absent=self._absent(job.clients.split()), not_promoted=why_not
-        )
+        clients = job.clients.split()
+        by, why_not = decide(self._store, job, holdout) if model else ("", "")
+        result = Result(holdout, self._absent(clients), why_not, self._unit(clients))
         self._store.end(name, phase, error, model, result, by)
 
     def announce(self) -> None:
@@ -179,8 +180,8 @@ class Jobs:
         log.info("job resumed" if job.terms else "job started", job=job.name)
         training = Training(job, self._config, self._hub, self._store, self._metrics, self._show)
         try:
-            model = await training.run()
-            data = await asyncio.to_thread(encode_model, model)
+            outcome = await training.run()
+            data = await asyncio.to_thread(to_json, outcome)
         except StorageError:  # the job is not at fault, and resumes in the next process
             raise
         except Exception as error:
@@ -189,7 +190,7 @@ class Jobs:
             why = str(error) if expected else f"the aggregator failed: {error!r}"
             await persist(partial(self._end, job.name, "failed", why), self._show)
             return
-        end = partial(self._end, job.name, "succeeded", "", data, _result_of(model))
+        end = partial(self._end, job.name, "succeeded", "", data, _holdout_of(outcome))
         await persist(end, self._show)
         log.info("job succeeded", job=job.name)
 

@@ -45,6 +45,8 @@ def _objection(job: Job, new: Holdout | None, served: Job) -> str:
 
 def decide(store: Store, job: Job, holdout: Holdout | None) -> Decision:
     """For a `job` that is about to succeed with a model of this `holdout` error."""
+    if job.spec.study:
+        return Decision()
     stack = store.models.stacks().get(job.model_name)
     if stack is None:
         return Decision("first success")

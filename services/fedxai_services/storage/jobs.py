@@ -30,12 +30,15 @@ class Result(Value, frozen=True):
     holdout: Holdout | None = None
     absent: tuple[str, ...] = ()
     not_promoted: str = ""
-    unit: str = "person"
+    unit: str = "row"
 
 
 @dataclass(frozen=True)
 class Job:
-    """A row of `jobs`. `clients` names, between spaces, those that are in one of its sums."""
+    """A row of `jobs`. `clients` names, between spaces, those that are in one of its sums.
+
+    A study has no `model_name`. Its figures are stored and fetched as a model is, but never served.
+    """
 
     name: str
     spec_json: bytes
@@ -62,8 +65,6 @@ class Job:
     def result(self) -> Result:
         if self.result_json:
             return from_json(self.result_json, Result, f"the result of {self.name!r}")
-        if self.phase != "succeeded":
-            return Result()
         # All that format version 1 kept.
         mse = self.holdout_mse
         holdout = None if mse is None else Holdout("RMSE", math.sqrt(max(0, mse)), None)

@@ -86,7 +86,8 @@ class Models:
 
     def prune(self, keep: int, by: str) -> list[str]:
         """Deletes all but the `keep` newest, the served ones, and the one before each of those."""
-        kept = self.kept()
+        studies = {name for (name,) in self._db.rows("SELECT name FROM jobs WHERE model_name = ''")}
+        kept = [job for job in self.kept() if job not in studies]
         spared = {job for stack in self.stacks().values() for job in stack[-2:]}
         old = [job for job in kept[: max(0, len(kept) - keep)] if job not in spared]
         for job in old:

@@ -91,6 +91,7 @@ class Store:
         """The same name and spec again is the same job, so a repeated call spends nothing."""
         check_name(name, "the job's name")
         check_name(model_name, "the model's name")
+        model_name = "" if spec.study else model_name
         if self.job(name) is None:
             require(
                 not self.is_lost(name),

@@ -4,10 +4,12 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from fedxai_core.codec import digest
 from fedxai_core.errors import FedxaiError
 from fedxai_core.learning.base import Checkpoint
+from fedxai_core.studies import Study
 from fedxai_security.audit.log import Released, read_record
 from fedxai_security.identity import pki
 from fedxai_security.identity.roster import Credentials, Identity
@@ -137,6 +139,19 @@ def test_pruning_spares_what_is_served_and_the_way_back(store):
     assert store.models.stacks() == {"default": ["b", "c"]}
     with pytest.raises(FedxaiError, match="has been pruned"):
         store.models.intact("a")
+
+
+def test_a_study_is_never_served_pruned_or_taken_for_the_newest_model(store):
+    study = replace(PRIVATE, study=Study(), holdout=0)
+    succeed(store, "look", None, spec=study)
+    promote_on_upgrade(store)
+    assert not store.models.stacks() and not store.newest_training()
+    succeed(store, "model")
+    succeed(store, "spare")
+    succeed(store, "again", None, "Always", spec=study)
+    assert store.models.served() == {"default": "model"}
+    assert store.newest_training("succeeded").name == "spare"
+    assert store.models.prune(1, "someone") == []
 
 
 def test_a_fetch_is_logged_once_for_each_caller(store):
