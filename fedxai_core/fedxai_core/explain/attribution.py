@@ -47,7 +47,7 @@ class Explanation(Value, frozen=True, kw_only=True):
 
     `shares` and `shap` each add up to `score`, which `scale` names. `shares` start from the rule's
     value at the inputs' means, or from an additive model's starting point; `shap` from the mean
-    score at the released centres. `notes` say why the prediction may be unreliable.
+    score at the model's background rows. `notes` say why the prediction may be unreliable.
     """
 
     prediction: float | str
@@ -132,9 +132,9 @@ def has_shap() -> bool:
 
 
 def shap_values(model: Model, row: Floats) -> Attribution:
-    """Against the released centres, so that every client gets the same values for a row.
+    """Against the model's background rows, so that every client gets the same values for a row.
 
-    shap is shown coalitions (1 for the row's value, 0 for the centres') and a worth in units of
+    shap is shown coalitions (1 for the row's value, 0 for the background's) and a worth in units of
     `precision`, because its absolute tolerances would take inputs near 1e-12 for equal.
     """
     require(has_shap(), "SHAP values need the shap package, which is not installed here")

@@ -1,7 +1,7 @@
 """How each input moves a model's prediction, from the model file alone.
 
 An effect is a partial dependence (Friedman 2001, doi:10.1214/aos/1013203451, section 8.2) over the
-centres that the job released, in place of rows that nobody may see.
+background rows that the job released (`Model.centres`), in place of rows that nobody may see.
 """
 
 from statistics import NormalDist

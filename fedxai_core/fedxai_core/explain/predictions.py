@@ -1,14 +1,20 @@
 """Predictions as the columns that `predict` writes and `serve` answers with."""
 
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from fedxai_core.codec import Floats
+from fedxai_core.codec import Floats, Ints
 from fedxai_core.errors import require
+from fedxai_core.formats import inert
 from fedxai_core.model.file import Model
 from fedxai_core.model.rules import RuleBase
+
+# Numbers, with NaN for no value, or the names of classes.
+Columns = dict[str, NDArray[Any]]
 
 
 def probability_column(level: str) -> str:
@@ -20,36 +26,41 @@ class Predictions(NamedTuple):
 
     model: Model
     means: Floats
-    rules: np.typing.NDArray[np.integer]
+    rules: Ints
 
-    def columns(
-        self, exposure: Floats | None = None, interval: bool = False
-    ) -> dict[str, list[Any]]:
+    def columns(self, exposure: Floats | None = None, interval: bool = False) -> Columns:
         """`prediction`, any probabilities, `rule`, with an `exposure` the amount `expected`, and
-        with `interval` its ends `low` and `high`. None is no value."""
-        levels = self.model.schema.target.levels
+        with `interval` its ends `low` and `high`."""
+        levels, mean = self.model.schema.target.levels, self.means[:, 0]
+        found: Columns = {"prediction": mean}
         if self.model.schema.kind == "classes":
-            found = {"prediction": [levels[k] for k in self.means.argmax(axis=1).tolist()]}
-            found |= dict(zip(map(probability_column, levels), self.means.T.tolist(), strict=True))
-        else:
-            found = {"prediction": _values(self.means[:, 0], np.isfinite(self.means[:, 0]))}
-        found["rule"] = _values(self.rules, self.rules > 0)
+            found["prediction"] = np.array(levels, object)[self.means.argmax(axis=1)]
+            found |= zip(map(probability_column, levels), self.means.T, strict=True)
+        found["rule"] = np.where(self.rules > 0, self.rules, np.nan)
         if exposure is not None:
-            found["expected"] = _values(self.means[:, 0] * exposure, exposure >= 0)
+            found["expected"] = np.where(exposure >= 0, mean * exposure, np.nan)
         if interval:
-            low, high = self.model.interval_around(self.means[:, 0]).T
-            found |= {
-                "low": _values(low, np.isfinite(low)),
-                "high": _values(high, np.isfinite(high)),
-            }
+            found["low"], found["high"] = self.model.interval_around(mean).T
         return found
 
 
-def _values(values: np.ndarray, known: np.ndarray) -> list[Any]:
-    listed: list[Any] = (
-        values if known.all() else np.where(known, values, np.array(None))
-    ).tolist()
-    return listed
+def write_lines(file: BinaryIO, columns: Columns) -> None:
+    """As CSV without a header. Arrow's writer is ten times as fast as Python's."""
+    import pyarrow as pa
+    import pyarrow.csv
+
+    def arrow(values: NDArray[Any]) -> Any:
+        """From buffers, since `pa.array` would import pandas."""
+        if values.dtype != object:
+            known = np.packbits(np.isfinite(values), bitorder="little")
+            kind, buffers = pa.float64(), [known, np.ascontiguousarray(values)]
+            return pa.Array.from_buffers(kind, len(values), list(map(pa.py_buffer, buffers)))
+        texts = list(map(cache(lambda text: inert(text).encode()), values))
+        ends = pa.py_buffer(np.cumsum([0, *map(len, texts)]))
+        return pa.LargeStringArray.from_buffers(len(texts), ends, pa.py_buffer(b"".join(texts)))
+
+    table = pa.Table.from_arrays(list(map(arrow, columns.values())), list(columns))
+    pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
 def predict(model: Model, x: Floats) -> Predictions:

@@ -1,5 +1,6 @@
 """`fedxai predict`."""
 
+import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 Interval = Annotated[
     bool, typer.Option("--interval", help="Add low and high: a number's 90% prediction interval.")
 ]
-
-_ROWS_AT_ONCE = 2**16
 
 
 def inputs_of(table: "Table", model: "Model", row: int | None = None) -> "Floats":
@@ -48,25 +47,16 @@ def predict(
     read: "ReadOptions",
 ) -> None:
     """Predict each row of FILE, as CSV: prediction, any probabilities, rule."""
-    import csv
-
     from fedxai_core.explain import predictions
-    from fedxai_core.formats import inert
+    from fedxai_core.formats import write_csv
     from fedxai_core.model.file import load_model
     from fedxai_core.tables import read_table
 
     model = predictions.with_inference(load_model(model_file), inference)
     table = read_table(file, read)
-    x, exposure = inputs_of(table, model), table.exposure(model.schema)
-    texts = {level: inert(level) for level in model.schema.target.levels}
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    for start in range(0, len(x) or 1, _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
-        found = predictions.predict(model, x[part])
-        columns = found.columns(None if exposure is None else exposure[part], interval)
-        if model.schema.kind == "classes":
-            columns["prediction"] = [texts[level] for level in columns["prediction"]]
-        if not start:
-            writer.writerow(columns)
-        writer.writerows(zip(*columns.values(), strict=True))
+    found = predictions.predict(model, inputs_of(table, model))
+    columns = found.columns(table.exposure(model.schema), interval)
+    write_csv(header := io.StringIO(), [columns])
+    sys.stdout.buffer.write(header.getvalue().encode())
+    predictions.write_lines(sys.stdout.buffer, columns)
     sys.stdout.flush()

@@ -101,20 +101,23 @@ class Served:
             raise HTTPException(413, f"{count:,} rows is over the limit of {most:,}{what}")
         x, table = self.read(question.rows)
         found = predict(model, x)
-        columns = found.columns(table.exposure(model.schema), question.interval)
+        arrays = found.columns(table.exposure(model.schema), question.interval)
+        # In JSON, NaN becomes null.
+        columns = {name: values.tolist() for name, values in arrays.items()}
+        rules = [rule or None for rule in found.rules.tolist()]
         nothing = [None] * count
         levels = model.schema.target.levels if model.schema.kind == "classes" else ()
         predictions = map(
             Prediction,
             columns["prediction"],
-            columns["rule"],
+            rules,
             [dict(zip(levels, p, strict=True)) for p in found.means.tolist()]
             if levels
             else nothing,
             *(columns.get(name, nothing) for name in ("expected", "low", "high")),
             [explain(model, row, question.shap) for row in x] if explained else nothing,
         )
-        spoke = sorted(filter(None, set(columns["rule"])))
+        spoke = sorted(filter(None, set(rules)))
         texts = {rule: self.overview["rules"][rule] for rule in spoke}
         notes = list(map(str, concerns(model, x, table)))
         self.drift.observe(x, found.means)

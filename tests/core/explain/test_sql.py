@@ -55,8 +55,10 @@ def same(run, model, cells, types=None, interval=False):
     found = run(model, cells, types, interval=interval)
     assert list(found) == list(expected)
     for name, values in expected.items():
-        real = isinstance(values[0], float)
-        assert found[name] == (pytest.approx(values, rel=1e-9, abs=1e-11) if real else values), name
+        if values.dtype == object:
+            assert found[name] == values.tolist()
+        else:
+            np.testing.assert_allclose(np.array(found[name], float), values, 1e-9, 1e-11)
     return found
 
 

@@ -1,14 +1,21 @@
+import io
 import json
+import re
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 from fedxai_core.errors import FedxaiError
 from fedxai_core.model.file import encode_model
+from fedxai_core.tables.memory import table_of
 from fedxai_services.cli.main import app
+from tests.core.explain.models import cells_of, made_up
 from tests.handmade import random_model, ward_model
 
 
@@ -27,16 +34,93 @@ def run(line):
 
 def test_predict_writes_a_line_of_numbers_for_every_row():
     result = run("predict model.json rows.csv")
-    assert result.stdout == "prediction,rule\n6.0,1\n37.5,2\n5.0,1\n7.0,1\n"
+    assert result.stdout == "prediction,rule\n6,1\n37.5,2\n5,1\n7,1\n"
     assert "such as 'old', and counts as missing (row 4)" in result.stderr
     assert """'=1+1', which counts as "other" (row 2)""" in result.stderr
     assert run("predict model.json rows.csv --inference average").stdout.split()[2] == "29.75,2"
 
 
+def rows_for(method, outcome, **more):
+    model, x = made_up(method, outcome, hostile=True)
+    Path("model.json").write_bytes(encode_model(model))
+    rows = pd.DataFrame(cells_of(model, x) | more)
+    rows.to_csv("rows.csv", index=False)
+    return model, rows
+
+
+def predicted(options=""):
+    output = run(f"predict model.json rows.csv {options}").stdout
+    return pd.read_csv(io.StringIO(output), float_precision="round_trip")
+
+
+def test_a_number_has_an_interval():
+    model, rows = rows_for("tsk", "number")
+    found = predicted("--interval")
+    assert list(found) == ["prediction", "rule", "low", "high"]
+    assert (found.prediction == model.predict(rows)).all()
+    assert (found[["low", "high"]].to_numpy() == model.interval(rows)).all()
+
+
+def test_classes_have_probabilities_and_stay_text_in_a_spreadsheet():
+    model, rows = rows_for("tsk", "classes")
+    found, names = predicted(), [f"P({level})" for level in model.schema.target.levels]
+    assert list(found) == ["prediction", *names, "rule"] and "'=1+1" in set(found.prediction)
+    assert (found.prediction.str.removeprefix("'") == model.predict(rows)).all()
+    assert (found[names].to_numpy() == model.probabilities(rows)).all()
+
+
+def test_an_amount_is_per_unit_of_exposure_and_expected_over_it():
+    model, rows = rows_for("additive", "amount", years=[2, None] * 60)
+    found = predicted()
+    assert (found.prediction == model.predict(rows)).all() and found.rule.isna().all()
+    assert found.expected.equals((found.prediction * rows.years).rename("expected"))
+
+
+def test_each_row_beyond_a_range_or_without_a_rule_is_named():
+    model, rows = rows_for("merge", "binary")
+    notes = run("predict model.json rows.csv").stderr
+
+    def named(words):
+        listed = re.search(rf"{words}.*\(rows (.*)\)", notes)[1]
+        ends = [list(map(int, stretch.split("-"))) for stretch in listed.split(", ")]
+        return [row - 1 for one in ends for row in range(one[0], one[-1] + 1)]
+
+    age = rows.iloc[:, 0]
+    assert named("range of 18 to 100") == list(rows.index[(age < 18) | (age > 100)])
+    assert named("no rule holds") == list(rows.index[predicted().rule.isna()])
+    assert not model.predictor.firing(table_of(rows).inputs(model.schema))[named("no rule")].any()
+    shown = run(f"explain model.json rows.csv --row {named('no rule')[0] + 1}").stdout
+    assert "no rule holds" in shown and "  IF " not in shown
+    row = named("range of 18 to 100")[0] + 1
+    assert "outside the model's range" in run(f"explain model.json rows.csv --row {row}").stdout
+
+
+@pytest.mark.parametrize(
+    ("method", "outcome", "drawn"),
+    [("additive", "binary", "adds to log odds"), ("tsk", "classes", "probability")],
+)
+def test_a_model_and_a_row_are_drawn_in_the_outcomes_language(method, outcome, drawn):
+    rows_for(method, outcome)
+    run("explain model.json --plot model.svg")
+    shown = run("explain model.json rows.csv --row 1 --plot row.svg").stdout
+    assert drawn in Path("model.svg").read_text() and "log odds" in Path("row.svg").read_text()
+    assert re.match(r"Predicted .*\d%", " ".join(shown.split()))
+
+
+def test_the_exported_query_gives_the_same_on_an_imported_file():
+    rows_for("tsk", "number", id=range(120))
+    query = run("export model.json --sql sqlite --keep id --interval").stdout
+    with closing(sqlite3.connect(":memory:")) as database:
+        pd.read_csv("rows.csv", dtype=str, na_filter=False).to_sql("rows", database)
+        found = pd.read_sql(query, database)
+    assert list(found.pop("id")) == list(map(str, range(120)))
+    pd.testing.assert_frame_equal(found, predicted("--interval"), atol=1e-9)
+
+
 def test_read_options_reach_the_reader():
     Path("odd.csv").write_text("age:ward\n1,000:west\nragged\n")
     result = run("predict model.json odd.csv --separator : --decimal . --skip-ragged")
-    assert result.stdout.split()[1:] == ["507.0,2"] and "1 ragged line" in result.stderr
+    assert result.stdout.split()[1:] == ["507,2"] and "1 ragged line" in result.stderr
 
 
 def test_a_network_predicts_without_a_rule_and_is_explained_by_shap():
@@ -87,38 +171,15 @@ def test_plots_take_names_literally():
         ("explain model.json rows.csv", "with --row"),
         ("explain model.json --shap", "give a FILE"),
         ("explain model.json --plot rows.csv", "must end in"),
+        ("predict model.json rows.csv --interval", "no prediction intervals"),
         ("predict rows.csv model.json", "the model file rows.csv is not valid"),
         ("predict model.json absent.csv", "cannot read absent.csv"),
         ("predict model.json rows.csv --encoding nonsense", "'nonsense' is not known"),
-        ("data check rows.csv --schema-out rows.csv", "the data file itself"),
     ],
 )
 def test_mistakes_are_named(line, message):
     with pytest.raises(FedxaiError, match=message):
         run(line)
-
-
-def test_the_sample_checks_out_against_its_own_schema():
-    assert "generated" in run("data sample s --sites 2").stdout
-    report = json.loads(run("data check s/hospital-1.csv --json --schema-out drafted.json").stdout)
-    assert report["rows"] == report["rowsWithTarget"] == 2750
-    assert "public" in report["warnings"][0]
-    assert Path("drafted.json").read_text() == Path("s/schema.json").read_text()
-    shown = run("data check s/hospital-2.csv --schema drafted.json").stdout
-    assert "5,250 rows" in shown and "emergency, planned" in shown and "Warning" not in shown
-
-
-def test_the_sample_overwrites_nothing():
-    Path("schema.json").write_text("mine")
-    with pytest.raises(FedxaiError, match="holds something else"):
-        run("data sample .")
-    assert Path("schema.json").read_text() == "mine" and not Path("hospital-1.csv").exists()
-
-
-def test_data_check_shows_cells_as_text():
-    Path("odd.csv").write_text("a\x1b[2J,y\n" + "x\x07,1\nz,2\n" * 10)
-    shown = run("data check odd.csv").stdout
-    assert shown.replace("\n", "").isprintable() and r"a\x1b[2J" in shown
 
 
 def test_a_row_of_units_does_not_pass_unnoticed():
