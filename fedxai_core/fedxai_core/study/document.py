@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
+from typing import ClassVar
 
 from fedxai_core.codec import Value, to_json
 from fedxai_core.errors import require
@@ -16,7 +17,7 @@ from fedxai_core.formats import figure, fixed, write_csv
 from fedxai_core.formulas import formula_of
 from fedxai_core.learning.steps.leakage import Z
 from fedxai_core.model.file import Estimate, Privacy
-from fedxai_core.schema import Column, Schema, fold, sources_of
+from fedxai_core.schema import Column, Schema
 from fedxai_core.tables.dates import spell_date
 
 SUFFIXES = (".json", ".csv", ".html")
@@ -109,6 +110,8 @@ def checked_suffix(path: Path) -> str:
 class Release(Document, frozen=True, kw_only=True):
     """What a job without a model releases. `by` names the category of its subgroups, if any."""
 
+    task: ClassVar[str]
+
     schema: Schema
     filter: tuple[Comparison, ...] = ()
     by: str = ""
@@ -119,17 +122,15 @@ class Release(Document, frozen=True, kw_only=True):
         """Which rows it covers and what it guarantees, after these notes on its figures."""
         texts = [*notes, *self.notes]
         if self.filter:
-            texts.append(f"Rows: those where {' and '.join(map(self._condition, self.filter))}.")
+            texts.append(f"Rows: those where {' and '.join(map(_condition, self.filter))}.")
         texts += [
-            f"{c.name} = {formula_of(c)}"
-            for c in self.schema.columns
-            if c.sources != (c,) and c.sources
+            f"{c.name} = {formula_of(c)}" for c in self.schema.columns if c.derived and c.sources
         ]
         return Section("Notes", [*texts, f"Privacy: {guarantee_text(self.privacy)}."])
 
-    def _condition(self, test: Comparison) -> str:
-        if test.value is None:
-            return f"{test.column} {test.relation} {', '.join(test.levels)}"
-        dates = {fold(c.name) for c in sources_of(self.schema.columns) if c.date}
-        value = spell_date(test.value) if fold(test.column) in dates else figure(test.value, 15)
-        return f"{test.column} {test.relation} {value}"
+
+def _condition(test: Comparison) -> str:
+    if test.value is None:
+        return f"{test.column} {test.relation} {', '.join(test.levels)}"
+    value = spell_date(test.value) if test.date else figure(test.value, 15)
+    return f"{test.column} {test.relation} {value}"

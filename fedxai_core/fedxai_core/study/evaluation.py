@@ -1,7 +1,7 @@
 """What `job evaluate` releases."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 from fedxai_core.codec import Value
 from fedxai_core.errors import require
@@ -31,6 +31,8 @@ class Scores(Value, frozen=True):
 
 class Evaluation(Release, frozen=True, kw_only=True):
     """`models` are the names of their jobs. The first of `groups` holds all rows."""
+
+    task: ClassVar[str] = "evaluate"
 
     format: Literal["fedxai-evaluation"] = "fedxai-evaluation"
     version: Literal[1] = 1

@@ -1,7 +1,7 @@
 """A study's "Table 1": what `job describe` releases."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import ClassVar, Literal
 
 from fedxai_core.codec import Value
 from fedxai_core.errors import require
@@ -49,6 +49,8 @@ class Group(Value, frozen=True):
 class Summary(Release, frozen=True, kw_only=True):
     """The first of `groups` holds all rows. Each interval is the 95% interval of the noise."""
 
+    task: ClassVar[str] = "describe"
+
     format: Literal["fedxai-summary"] = "fedxai-summary"
     version: Literal[1] = 1
     groups: tuple[Group, ...]
@@ -87,7 +89,7 @@ class Summary(Release, frozen=True, kw_only=True):
                 unlisted = level and level not in column.levels
                 if not unlisted or (overall and overall.low > 0):
                     label = f"{column.name} is {level}" if level else f"{column.name}, {statistic}"
-                    rows.append([label, *(_text(column, statistic, one[2]) for one in line)])
+                    rows.append([label, *(figure_text(column, statistic, one[2]) for one in line)])
         notes = [
             "Each margin is that of the noise, at 95%. It does not count the sampling of rows. "
             "Shares are of the rows that have a value, and a dash marks too few rows to tell."
@@ -97,7 +99,7 @@ class Summary(Release, frozen=True, kw_only=True):
         return [Section("Table 1", [Grid(rows, "<" + ">" * len(groups))]), self._about(notes)]
 
 
-def _text(column: Column, statistic: str, found: Estimate | None) -> str:
+def figure_text(column: Column, statistic: str, found: Estimate | None) -> str:
     if statistic in ("share", "blanks"):
         return estimate_text(found, 100, "%")
     if not (column.date and found):

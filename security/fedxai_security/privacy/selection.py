@@ -105,7 +105,8 @@ def _reader(offer: Offer, column: Column) -> Reader:
     return (_category_reader if offered.levels else _number_reader)(place, offered, column)
 
 
-def _test(offer: Offer, comparison: Comparison) -> Test:
+def row_test(offer: Offer, comparison: Comparison) -> Test:
+    """Which slots pass `comparison`."""
     place = offer.place(comparison.column)
     offered, wanted = offer.columns[place], comparison.relation == "is"
     problem = f"the filter does not fit {offered.name!r}, which is on offer as a {offered.kind}"
@@ -128,4 +129,4 @@ class Selection:
         self.inputs = [_reader(offer, column) for column in schema.inputs]
         self.target = _reader(offer, schema.target)
         self.exposure = schema.exposure and _reader(offer, schema.exposure)
-        self.tests = [_test(offer, comparison) for comparison in spec.filter]
+        self.tests = [row_test(offer, comparison) for comparison in spec.filter]

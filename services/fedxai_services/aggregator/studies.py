@@ -70,7 +70,8 @@ def models_for(spec: JobSpec, store: Store) -> list[Model]:
         jobs.append(job)
     for name, reason in _changes(store, jobs).items() if jobs else ():
         raise FedxaiError(
-            f"{name!r} may have been trained on today's holdout: since then, {reason}. Train it again"
+            f"{name!r} may have been trained on today's holdout: since then, {reason}. "
+            "Train it again"
         )
     models = [decode_model(store.models.intact(job.name)) for job in jobs]
     for model in models:

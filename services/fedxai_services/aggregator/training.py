@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
@@ -48,6 +48,13 @@ async def persist(write: Callable[[], object], show: Callable[[str], None]) -> N
             show(f"cannot write the aggregator's state: {error}")
             log.error(f"cannot write the state, and will try again: {error}")
             await asyncio.sleep(_DISK_PAUSE)
+
+
+def unit_of(hub: Hub, clients: Sequence[str]) -> Literal["row", "person"]:
+    """What a job's epsilon protects at these `clients`, or with none at all of them. A site without
+    a person column has stated that each of its rows is another person."""
+    heads = [hub.heads[name] for name in clients or hub.heads if name in hub.heads]
+    return "person" if any(head.link.record.standing.unit == "person" for head in heads) else "row"
 
 
 def _advance(learner: Learner[Result], sums: Sums | None) -> Ask | Result:
@@ -166,10 +173,7 @@ class Training:
                 notes.append(f"{name} was trained under a filter that these rows need not pass.")
         if smallest < len(terms.clients):
             notes.append(f"Some rounds had only {smallest} of {len(terms.clients)} clients.")
-        # A site without a person column has stated that each of its rows is another person.
-        heads = [self._hub.heads[name] for name in terms.clients if name in self._hub.heads]
-        by_person = any(head.link.record.standing.unit == "person" for head in heads)
-        unit: Literal["row", "person"] = "person" if by_person else "row"
+        unit = unit_of(self._hub, terms.clients)
         privacy = Privacy(epsilon, delta, unit, terms.colluders, smallest)
         return replace(result, privacy=privacy, notes=(*result.notes, *notes))
 

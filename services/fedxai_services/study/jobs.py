@@ -88,15 +88,15 @@ def describe_spec(
 
 
 def evaluate_spec(
-    offers: Mapping[str, Offer], models: Mapping[str, Model], options: StudyOptions
+    offers: Mapping[str, Offer], models: Sequence[tuple[str, Model]], options: StudyOptions
 ) -> JobSpec:
-    """`models` are one or two, by the names of their jobs. They are scored on the largest holdout
+    """`models` are one or two, each after its job's name. They are scored on the largest holdout
     that none of them was trained on."""
-    require(len(models) in (1, 2), "name one job to evaluate, or two different ones")
-    for name, model in models.items():
+    require(len(models) in (1, 2), "name one job to evaluate, or two")
+    for name, model in models:
         problem = "it had no holdout, or is of fedxai 0.1. Train it again"
         require(model.holdout, f"{name!r} may have been trained on today's holdout: {problem}")
     choice = _Choice(offers, options)
-    schema = joint_schema(list(models.values()), choice.by)
-    holdout = min(model.holdout for model in models.values())
-    return choice.spec(schema, list(models), holdout, EVALUATE_EPSILON)
+    names, scored = zip(*models, strict=True)
+    holdout = min(model.holdout for model in scored)
+    return choice.spec(joint_schema(scored, choice.by), names, holdout, EVALUATE_EPSILON)

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from fedxai_core.codec import digest
-from fedxai_core.model.file import decode_model
+from fedxai_core.model.file import Model
+from fedxai_core.study.results import decode_result
 from fedxai_security.audit.verify.bundle import Seal, read_bundle
 from fedxai_security.audit.verify.charges import Book, Part, read_books
 from fedxai_security.audit.verify.controls import check_noise
@@ -150,9 +151,10 @@ def _check_model(job: Job, finding: JobFinding, parts: Parts, data: bytes | None
         return
     expect(digest(data).hex() == finding.model, "swapped", f"{what} is not the one in the log")
     with blaming("malformed", what):
-        model = decode_model(data, "it")
+        model = decode_result(data, "it")
     spec, privacy = job.terms.spec, model.privacy
-    same = (model.schema, model.method) == (spec.schema, spec.method)
+    task = model.method if isinstance(model, Model) else model.task
+    same = (model.schema, task) == (spec.schema, spec.task)
     expect(same, "swapped", f"{what} has another schema or method than the job")
     smallest = min((round.clients for round in finding.rounds), default=0)
     expect(

@@ -1,0 +1,107 @@
+"""An owner's own rows against what a job released. Nothing here sends anything."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedxai_core.errors import require
+from fedxai_core.model.file import Model, load_model
+from fedxai_core.offer import Kind, Offer, OfferedColumn, Slots
+from fedxai_core.study.compare import Comparison, compare_rows
+from fedxai_core.study.results import load_summary
+from fedxai_core.study.score import Score, score_rows
+from fedxai_core.study.summary import Summary
+from fedxai_core.tables import ReadOptions, Table, read_table
+from fedxai_core.tables.cells import Cells
+from fedxai_core.tables.load import load_blocks
+from fedxai_core.tables.memory import table_of
+from fedxai_security.privacy.selection import row_test
+from fedxai_services.client.source import catalogue_of, load_rows, with_causes
+from fedxai_services.config import Data, load_catalogue, load_data
+
+Place = str | PathLike[str]
+
+_UNLISTED = "(a level that the catalogue does not list)"
+
+
+class _Own(NamedTuple):
+    """A person has `repeats` rows of `table`, on average."""
+
+    table: Table
+    repeats: float = 1.0
+
+
+def _offered(slots: Slots) -> _Own:
+    """The rows as jobs see them: under the shared names, in the shared units and spellings."""
+    columns = {}
+    for column, values in zip(slots.offer.columns, slots.values[:, slots.filled], strict=True):
+        if column.levels:
+            codes = np.fmin(values, len(column.levels) + 1).astype(np.intp)
+            columns[column.name] = Cells.of_values([*column.levels, _UNLISTED, None])[codes]
+        else:
+            kind: Any = "date" if column.kind == "date" else None
+            columns[column.name] = Cells(values, np.zeros(len(values), "u1"), kind=kind)
+    table = Table(columns, "the catalogue")
+    persons = len(table) if slots.persons is None else len(np.unique(slots.persons[slots.filled]))
+    return _Own(table, len(table) / max(persons, 1))
+
+
+def _own(data: Any, catalogue: Place | None, config: Place | None, read: ReadOptions) -> _Own:
+    require((data is None) != (config is None), "give either the rows or a client's configuration")
+    source = None
+    if config is not None:
+        source = load_data(Path(config))
+    elif isinstance(data, str | PathLike):
+        if catalogue is None:
+            return _Own(read_table(Path(data), read))
+        source = Data(Path(data))
+    given = None if catalogue is None else load_catalogue(Path(catalogue))
+    if source is not None:
+        with with_causes():
+            return _offered(load_rows(source, given or catalogue_of(source)).slots)
+    table = data if isinstance(data, Table) else table_of(data)
+    if given is None:
+        return _Own(table)
+    table.require_for_owner(given.sources)
+    return _offered(load_blocks(given, [[table[name] for name in given.sources]]).slots)
+
+
+def compare(
+    summary: Summary | Place,
+    data: Any = None,
+    *,
+    catalogue: Place | None = None,
+    config: Place | None = None,
+    read: ReadOptions = ReadOptions(),  # noqa: B008 (it is frozen)
+) -> Comparison:
+    """Holds a site's rows against a `summary` or its file, and flags other units or spellings.
+
+    `data` is a file, a data frame or a mapping of columns. With a `catalogue`, it is read as a
+    client would read it. In its place, `config` is a client's configuration file.
+    """
+    summary = summary if isinstance(summary, Summary) else load_summary(summary)
+    table = _own(data, catalogue, config, read).table
+    table.require_for_owner([test.column for test in summary.filter])
+    for test in summary.filter:
+        kind: Kind = "category" if test.levels else "date" if test.date else "number"
+        column = OfferedColumn(test.column, kind, test.levels)
+        passes = row_test(Offer(columns=(column,), slots=1, unit="row"), test)
+        table = table.take(passes(table.read(column.column)[None]))
+    require(len(table), "no row here passes the summary's filter" if summary.filter else "no rows")
+    return compare_rows(table, summary)
+
+
+def score(
+    model: Model | Place,
+    data: Any = None,
+    *,
+    catalogue: Place | None = None,
+    config: Place | None = None,
+    read: ReadOptions = ReadOptions(),  # noqa: B008 (it is frozen)
+) -> Score:
+    """The error and calibration of a `model` or its file, on rows given as for `compare`."""
+    model = model if isinstance(model, Model) else load_model(model)
+    table, repeats = _own(data, catalogue, config, read)
+    return score_rows(table, model, repeats)
