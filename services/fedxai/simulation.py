@@ -1,5 +1,6 @@
 """A whole federation on this machine, for one job."""
 
+import os
 import signal
 import sys
 import tempfile
@@ -117,7 +118,8 @@ def simulate(
             tell(
                 f"Starting an aggregator and {len(members)} clients. CA and ledgers are throwaway."
             )
-            local.start_all()
+            # More processes than cores would only add to the time that starting takes.
+            local.start_all(os.cpu_count() or 1)
             model = Federation(local.config("operator"), progress=progress).run(spec, "simulation")
             if out is not None:
                 for line in _write_results(local, model, Path(out)):

@@ -102,11 +102,12 @@ class LocalFederation:
                 start_new_session=True,
             )
 
-    def start_all(self) -> None:
-        """Returns once every client has joined."""
+    def start_all(self, processes: int = _MOST_PROCESSES) -> None:
+        """Returns once every client has joined. They share at most that many `processes`."""
         self.start("aggregator")
-        for first in range(min(len(self.clients), _MOST_PROCESSES)):
-            self.start(*self.clients[first::_MOST_PROCESSES])
+        processes = min(processes, len(self.clients), _MOST_PROCESSES)
+        for first in range(processes):
+            self.start(*self.clients[first::processes])
         self.wait_for_clients()
 
     def wait_for_clients(self, *names: str) -> None:
@@ -121,7 +122,7 @@ class LocalFederation:
                 problem = f"{', '.join(sorted(missing))} did not join"
             except FedxaiError as error:
                 problem = str(error)
-            time.sleep(0.1)
+            time.sleep(0.05)
         raise FedxaiError(f"the federation did not start within {_START_SECONDS} s: {problem}")
 
     def check_alive(self) -> None:
