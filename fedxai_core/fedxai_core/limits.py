@@ -18,6 +18,8 @@ CHUNK_BYTES = 2**20
 MESSAGE_BYTES = 4 * 2**20
 QUEUED_JOBS = 64
 ROUNDS = 10_000
+# What a job plans for, unless it trains a network.
+USUAL_ROUNDS = 22
 # The fewest persons behind any figure in an exact model.
 ROW_FLOOR = 10
 

@@ -48,6 +48,14 @@ class Checkpoint:
     vectors: list[np.typing.NDArray[np.floating]] = field(default_factory=list)
 
 
+@dataclass
+class Rounds:
+    """How many more rounds a learner may take, for a job of `limits.USUAL_ROUNDS` in all. Steps
+    that gain from more rounds stop there. Those that a result needs do not."""
+
+    left: int = limits.USUAL_ROUNDS
+
+
 @dataclass(frozen=True)
 class Context:
     """`noise` is the deviation that a block of bound 1 would carry if it had the whole budget.
@@ -59,11 +67,12 @@ class Context:
     noise: float = 0.0
     clients: int = 1
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    rounds: Rounds = field(default_factory=Rounds)
 
 
 @dataclass(frozen=True)
 class Fit:
-    """What a method learnt. `centres` has one column per input, laid out like `Rows.x`.
+    """What a method learnt. `centres` is as in `Model`.
 
     `baseline` holds the scores of the model that ignores the inputs, and `deviation` is that of
     its residuals.

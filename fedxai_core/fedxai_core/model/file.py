@@ -56,7 +56,8 @@ class Leakage(Value, frozen=True):
 
 
 class Model(Value, frozen=True, kw_only=True):
-    """`centres` are the released FCM centres, laid out like `Rows.x`. None is "not measured"."""
+    """`centres` are made-up rows, laid out like `Rows.x`, that attributions are measured against.
+    `holdout` is the part of the rows that it was not trained on. None is "not measured"."""
 
     format: Literal["fedxai-model"] = "fedxai-model"
     version: int = VERSION
@@ -67,6 +68,7 @@ class Model(Value, frozen=True, kw_only=True):
     quality: Quality | None = None
     leakage: Leakage | None = None
     intervals: Intervals | None = None
+    holdout: float = 0.0
     notes: tuple[str, ...] = ()
     predictor: Predictor
     centres: Array

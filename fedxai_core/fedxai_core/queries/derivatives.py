@@ -62,9 +62,10 @@ class RowTerms(NamedTuple):
 class Iterate(Value, frozen=True):
     """A model in the making: its scores are `weights` (outputs, groups, size) times the columns.
 
-    `unit` is each output's usual curvature. Curvatures are measured in it, and residuals in its
-    square root. With noise, `whitening` maps the columns to uncorrelated ones, a row longer than
-    `radius` is shortened to it, and gradients are in units of `clip`.
+    `unit` is each output's usual curvature. Curvatures are measured in it, and residuals in the
+    root of its mean. With noise, `whitening` maps the first columns to uncorrelated ones and leaves any
+    others as they are, a row longer than `radius` is shortened to it, and gradients are in units of
+    `clip`.
     """
 
     design: Design
@@ -83,13 +84,14 @@ class Iterate(Value, frozen=True):
         require(self.unit.shape == (outputs,) and (self.unit > 0).all(), "bad curvatures")
         require(0 < self.clip < math.inf, "the clip must be positive and finite")
         if self.whitening is not None:
-            require(self.whitening.ndim == 2 and len(self.whitening) == size, "bad whitening")
+            require(self.whitening.ndim == 2 and len(self.whitening) <= size, "bad whitening")
             limits.check(self.size, size, "whitened columns")
 
     @property
     def size(self) -> int:
         """The number of whitened columns."""
-        return self.design.size if self.whitening is None else int(self.whitening.shape[1])
+        before, after = (0, 0) if self.whitening is None else self.whitening.shape
+        return int(self.design.size - before + after)
 
     def scores(self, columns: Floats, group: Ints | None) -> Floats:
         if group is None:
@@ -101,23 +103,39 @@ class Iterate(Value, frozen=True):
     def standard(self, scores: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """Each row's residuals, and its curvature averaged over the outputs, in their units."""
         residual, curvature = self.loss.derivatives(scores, rows)
-        return residual / np.sqrt(self.unit), curvature.sum(axis=1) / self.unit.sum()
+        return residual / math.sqrt(self.unit.mean()), curvature.sum(axis=1) / self.unit.sum()
 
     def terms(self, rows: Rows) -> RowTerms:
         """A shortened row weighs less, and equally so in the Gram matrix and in the gradient. Its
         weight depends on its inputs alone, so it biases no coefficient of a model that is right
-        (Mallows's estimator)."""
+        (Mallows's estimator). Clipping the rows whose level was unlikely would make a model too
+        sure of itself, so there the weight also keeps the worst level's gradient within the clip.
+        """
         columns, group = self.design.expand(rows.x)
-        residual, curvature = self.standard(self.scores(columns, group), rows)
+        residual, curvature = self.standard(scores := self.scores(columns, group), rows)
         if self.whitening is None:
             white, weight = columns, self.fence.inside(rows) if self.fence else np.ones(len(rows))
         else:
-            white = row_products(columns, self.whitening.T)
-            weight = self.radius**2 / np.maximum(self.radius**2, curvature * squares(white))
+            first = len(self.whitening)
+            white = row_products(columns[:, :first], self.whitening.T)
+            white = np.hstack([white, columns[:, first:]]) if first < self.design.size else white
+            lengths = squares(white)
+            weight = self.radius**2 / np.maximum(self.radius**2, curvature * lengths)
+            if self.loss.categorical:
+                worst = _worst_squares(self.loss.mean(scores)) * lengths / self.unit.mean()
+                weight = np.fmin(weight, self.clip / np.sqrt(worst))
         pull = residual * (weight / self.clip)[:, None]
         gradient = (pull[:, :, None] * white[:, None]).reshape(len(rows), -1)
         white *= np.sqrt(curvature * weight)[:, None]
         return RowTerms(group, white, gradient, residual[:, 0])
+
+
+def _worst_squares(shares: Floats) -> Floats:
+    """From each row's probabilities, its squared residual if it has the least likely level."""
+    if shares.shape[1] == 1:
+        return np.maximum(shares[:, 0], 1 - shares[:, 0]) ** 2
+    worst: Floats = 1 - 2 * shares.min(axis=1) + squares(shares)
+    return worst
 
 
 def squares(vectors: Floats) -> Floats:
@@ -161,7 +179,7 @@ class Gradients(RowQuery, frozen=True):
         if self.gram_share:
             blocks += [
                 Block((groups, 1, 1), share=0.02 * self.gram_share),
-                Block((groups, size, size), radius, radius, share=0.98 * self.gram_share),
+                Block((groups, size, size), radius, radius, 0.98 * self.gram_share, symmetric=True),
             ]
         return (*blocks, *[Block((CLUSTERS, 1, 1), share=0.1)] * self.clustered)
 
@@ -219,7 +237,7 @@ class Derivatives(Query, frozen=True):
         scores = iterate.scores(columns, group)
         residual, curvature = loss.derivatives(scores, rows)
         damped = np.maximum(curvature, np.abs(residual) / self.stride) if self.stride else curvature
-        residual = residual / (np.sqrt(iterate.unit) * iterate.clip)
+        residual = residual / (math.sqrt(iterate.unit.mean()) * iterate.clip)
         for index in range(groups):
             own = slice(None) if group is None else np.flatnonzero(group == index)
             part = columns if group is None else columns[own]
@@ -228,7 +246,7 @@ class Derivatives(Query, frozen=True):
                 scaled = part if loss.outcome == "number" else part * np.sqrt(weight)[:, None]
                 gram[output * groups + index] += scaled.T @ scaled
         deviance = loss.values(scores, rows) / iterate.clip**2
-        curvatures = (curvature / iterate.unit).sum(axis=1)
+        curvatures = curvature.sum(axis=1) / iterate.unit.mean()
         figures = np.column_stack([np.ones(len(rows)), squares(residual), curvatures, deviance])
         add_products(sums, Factors(figures, group=group), len(rows))
         cluster, sign = _clusters(rows.x, rows.persons)

@@ -54,7 +54,9 @@ class Contest(RowQuery, frozen=True):
         shape = (1, self.candidates[0].loss.outputs, 1)
         residuals = [Block(shape, clip) for clip in self.clips]
         weights = [Block(shape, size, share=0.1) for size in self.sizes]
-        return *residuals, *weights, *(Block((1, 1, 1), cap, share=2.0) for cap in self.caps)
+        # The richer two candidates are, the closer they come.
+        gains = [Block((1, 1, 1), cap, share=2.0 * 3**place) for place, cap in enumerate(self.caps)]
+        return *residuals, *weights, *gains
 
     def factors(self, rows: Rows) -> list[Factors]:
         residuals, curvatures, deviances = [], [], []

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from fedxai_core import limits
 from fedxai_core.errors import require
 from fedxai_core.learning.base import Ask, Context, Fit, Learner
-from fedxai_core.learning.steps import centres, release, scale, target
+from fedxai_core.learning.steps import release, scale, target
 from fedxai_core.learning.steps.solver import Solver
 from fedxai_core.model.designs import LocalLinear
 from fedxai_core.model.features import Frame
@@ -20,7 +20,7 @@ from fedxai_core.spec import JobSpec, NetworkOptions
 STEP = "train"
 
 # Of the budget for sums. DP-SGD has a budget of its own.
-_SHARES = {scale.STEP: 0.5, target.STEP: 0.1, centres.STEP: 0.08, release.STEP: 0.32}
+_SHARES = {scale.STEP: 0.56, target.STEP: 0.12, release.STEP: 0.32}
 _LEARNING_RATE = 0.2
 _SMALLEST_BATCH, _LARGEST_BATCH = 32, 2048
 # The noise that DP-SGD's budget puts on a sum, over the `Context.noise` of the same job.
@@ -28,7 +28,6 @@ _SGD_NOISE = 0.55
 
 
 def plan(spec: JobSpec) -> dict[str, float]:
-    """What the other steps leave unused goes to the centres."""
     layer_shapes(spec.schema.width, spec.network.widths, Loss.of(spec.schema).outputs)
     return dict(_SHARES)
 
@@ -38,8 +37,6 @@ def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
     aim = yield from target.describe(spec.schema, found, context, _SHARES[target.STEP])
     # It takes no step, and stands for the constant model in the release check.
     constant = Solver(LocalLinear(found.frame), aim, found, context)
-    left = 1 - found.spent - aim.spent - release.release_share(constant)
-    background = yield from centres.find_centres(spec, context, found, left)
     network = yield from _train(
         _first_query(spec.network, context, found, aim), spec.network, context
     )
@@ -48,7 +45,7 @@ def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
     network = candidates[verdict.index].shifted(verdict.shift)
     network.weights[:] = network.weights.astype(np.float32)  # which the model file holds compactly
     notes = found.notes + verdict.notes
-    return Fit(network, background, found.rows, verdict.baseline, aim.deviation, notes)
+    return Fit(network, found.background(), found.rows, verdict.baseline, aim.deviation, notes)
 
 
 def _untrained(frame: Frame, aim: target.Target, widths: tuple[int, ...]) -> Network:

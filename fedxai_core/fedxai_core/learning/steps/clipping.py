@@ -13,6 +13,8 @@ import numpy as np
 from fedxai_core.codec import Floats
 from fedxai_core.queries.derivatives import LENGTHS
 
+K = 1
+AF = 0.05
 _MIDDLES = np.append(LENGTHS / math.sqrt(2), 2 * LENGTHS[-1])
 
 
@@ -44,7 +46,7 @@ class Lengths:
 
     def mean_square(self, most: float = math.inf) -> float:
         """Of the lengths, each taken as at most `most`. Far bins count only above the noise."""
-        counts = np.where(_MIDDLES > most, self.counts, self.counts - self.noise * (_MIDDLES > 1))
+        counts = np.where(most < _MIDDLES, self.counts, self.counts - self.noise * (_MIDDLES > 1))
         return float(counts.clip(0) @ _MIDDLES.clip(0, most) ** 2 / self.rows)
 
     def exceeded_by(self, count: float) -> float:
@@ -62,8 +64,8 @@ class Lengths:
         A few far rows that all pull one way cost more than the balance assumes. So the clip goes
         out to them for as long as the noise adds under a twentieth to the residuals' deviation.
         """
-        balanced = self.exceeded_by(min(2 * noise * size * groups, self.rows / 2))
+        balanced = self.exceeded_by(min(K * noise * size * groups, self.rows / 2))
         blur = noise * math.sqrt(size) * groups
         far = self.exceeded_by(max(blur, 3 * self.noise))
-        affordable = 0.05 * math.sqrt(self.mean_square() / size) * self.rows / blur
+        affordable = AF * math.sqrt(self.mean_square() / size) * self.rows / blur
         return max(balanced, min(far, affordable))

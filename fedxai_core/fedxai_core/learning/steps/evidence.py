@@ -14,11 +14,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedxai_core.codec import Floats, Ints
-from fedxai_core.learning.steps.solver import Likelihood
 
-# Each size is pulled towards its prior guess as if by this many well-determined weights.
-_PULL = 0.02
+GUESS = 1
 _FIRST_PASSES, _LATER_PASSES = 6, 3
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The log-likelihood of weights w is shift . w - w' precision w / 2, per output and group."""
+
+    precision: Floats
+    shift: Floats
 
 
 @dataclass
@@ -33,8 +39,12 @@ class Prior:
     shape: Floats
     sizes: Floats
     rising: Floats
+    pull: float
     freedom: float = 0.0
     _passes: int = field(default=_FIRST_PASSES, init=False)
+
+    def __post_init__(self) -> None:
+        self.guesses = self.sizes
 
     def __call__(self, likelihood: Likelihood) -> Floats:
         """The posterior mean, as `Solver.step` wants it."""
@@ -43,6 +53,8 @@ class Prior:
         total, first = precision[:, :1, 0], precision[:, 1:, 0]
         centred = precision[:, 1:, 1:] - first[:, :, None] * (first / total)[:, None]
         pull = shift[:, 1:] - first * shift[:, :1] / total
+        if not len(self.group):
+            return (shift / total)[:, None]
         for done in range(self._passes + 1):
             deviations = np.sqrt(self.shape * self.sizes[self.group])
             roots = [_covariance_root(matrix, deviations) for matrix in centred]
@@ -55,7 +67,9 @@ class Prior:
                     np.bincount(self.group, each, len(self.sizes))
                     for each in ((means**2).sum(axis=0), np.clip(determined, 0, None))
                 )
-                self.sizes *= (found + _PULL) / (wanted + _PULL)
+                self.sizes = (
+                    self.sizes * found + self.pull * (self.guesses if GUESS else self.sizes)
+                ) / (wanted + self.pull)
         self._passes, self.freedom = _LATER_PASSES, float(len(means) + np.sum(determined))
         if len(self.rising):
             limits = self.rising[:, 1:] * deviations

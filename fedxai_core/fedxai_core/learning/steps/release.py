@@ -15,13 +15,17 @@ from fedxai_core.codec import Floats
 from fedxai_core.learning.base import Learner
 from fedxai_core.learning.steps.scale import Scale
 from fedxai_core.learning.steps.solver import Solver
-from fedxai_core.learning.steps.target import FENCE, Target, mean_share
+from fedxai_core.learning.steps.target import FENCE, Target
 from fedxai_core.model.file import Predictor
 from fedxai_core.queries.targets import Contest
 
 STEP = "check"
 
 _CHECK_SHARE = 0.07
+_MOST_MEAN_SHARE = 0.25
+CAP = 4
+TOL = 0.004
+MARG = 1
 # A row's term is clipped as far out as keeps the noise on a mean below this part of its usual size.
 _TOLERANCE = 0.03
 # An exact sum needs a range too. No mean of a term comes near this many times its usual size.
@@ -44,12 +48,32 @@ def release_share(solver: Solver) -> float:
     return _CHECK_SHARE + mean_share(solver.target, solver.scale, solver.noise)
 
 
+def release_rounds(solver: Solver) -> int:
+    """How many rounds `release` takes."""
+    return 1 + bool(mean_share(solver.target, solver.scale, solver.noise))
+
+
+def mean_share(target: Target, scale: Scale, noise: float) -> float:
+    """What a heavy target needs for a round of its own: enough to measure its mean to a
+    twentieth of itself or of the deviation, if that can be had."""
+    if not (noise and target.heavy):
+        return 0.0
+    mean = float(target.unit[0] if target.loss.outcome == "amount" else abs(target.constant[0]))
+    size = min(max(mean, target.deviation**2 / target.reach), target.deviation)
+    return min(_MOST_MEAN_SHARE, max(0.01, (20 * noise * target.reach / (scale.rows * size)) ** 2))
+
+
 def release(
-    candidates: Sequence[Predictor], solver: Solver, parameters: Sequence[float]
+    candidates: Sequence[Predictor],
+    solver: Solver,
+    parameters: Sequence[float],
+    expected: float = 0.0,
 ) -> Learner[Verdict]:
     """Chooses among `candidates`: the constant model, the linear one, and any richer one.
 
-    `parameters` is the effective number of weights that were fitted for each.
+    `parameters` is the effective number of weights that were fitted for each. `expected` is the
+    deviance that the fit itself expects the last to save over the one before. That counts too, for
+    as much as the noise on the comparison could hide.
     """
     target, scale, count = solver.target, solver.scale, len(candidates)
     curvature = float(target.unit.sum())
@@ -58,7 +82,11 @@ def release(
     deviations = np.sqrt(dispersions * curvature)
     if solver.noise:
         wide = max(3.0, _TOLERANCE * scale.rows * math.sqrt(_CHECK_SHARE / 8) / solver.noise)
-        clips, caps = np.minimum(wide * deviations, target.reach), 2 * wide * dispersions[:-1]
+        clips = np.minimum(wide * deviations, target.reach)
+        caps = (
+            max(CAP, TOL * scale.rows * math.sqrt(_CHECK_SHARE / 2) / solver.noise)
+            * dispersions[:-1]
+        )
         if target.loss.categorical:
             clips = np.full(count, math.sqrt(min(2, target.loss.outputs)))
     else:
@@ -79,8 +107,9 @@ def release(
     deviance -= [rows * target.unit @ shift**2 for shift in shifts]
     deviance += 2 * solver.repeats * dispersions[-1] * np.array(parameters)
     doubt = np.cumsum([0, *np.square(sums.noise[2 * count :])])
+    deviance[-1] -= min(expected, 2 * sums.noise[-1])
     best = int(deviance.argmin())
-    margins = np.sqrt(np.abs(doubt - doubt[best])) + 1e-9 * rows * dispersions[0]
+    margins = MARG * np.sqrt(np.abs(doubt - doubt[best])) + 1e-9 * rows * dispersions[0]
     index = int(np.argmax(deviance - deviance[best] <= margins))
 
     shift, baseline = shifts[index], target.constant + shifts[0]

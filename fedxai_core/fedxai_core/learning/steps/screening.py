@@ -25,7 +25,11 @@ STEP = "pairs"
 # A table's variance is tried at these parts of the residuals'.
 _SIZES = np.geomspace(1e-5, 2, 36)
 # Residuals are clipped at this many deviations: with noise, with noise and a long tail, without.
-_CLIP, _WIDE_CLIP, _EXACT_CLIP = 2.0, 4.0, 8.0
+_CLIP, _WIDE_CLIP, _EXACT_CLIP = 1.2, 4.0, 8.0
+LEAST = -1
+PM = 0.003
+PS = 1.5
+SL = 1.25
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,12 @@ def screen(
     query = PairResiduals(model, tuple(pairs), clip, exact, target.fence)
     sums = yield solver.scale.ask(query, STEP, share)
     found = []
-    gain = clip / deviation * math.sqrt(target.loss.outputs)
+    gain = (
+        clip
+        / deviation
+        * math.sqrt(target.loss.outputs)
+        * (1 if exact or wide or target.loss.categorical else SL)
+    )
     for axes, values, noise in zip(pairs, sums.values, sums.noise, strict=True):
         rows = (values[:, 0, 0] / COUNT_WEIGHT).round(6)
         rows = np.where(rows >= floor, rows, 0) if exact else _denoised(rows, noise, axes, model)
@@ -64,7 +73,7 @@ def screen(
         # Persons' rows have been weighted to one already.
         repeats = max(1, solver.repeats * solver.scale.rows / solver.rows.sum())
         found.append(_judged(spline, estimates, (repeats + blur) / rows.sum()))
-    least = max(1.5, math.log(len(pairs)) / 2)
+    least = max(1.5, math.log(len(pairs)) / 2) if exact else LEAST
     return sorted((c for c in found if c.evidence > least), key=lambda c: -round(c.evidence, 6))
 
 
@@ -91,4 +100,7 @@ def _judged(spline: Spline, estimates: Floats, variances: Floats) -> Candidate:
     ratios = _SIZES[:, None] * spline.variances / variances
     squares = (estimates**2).sum(axis=1) / variances
     evidence = (ratios / (1 + ratios) @ squares - estimates.shape[1] * np.log1p(ratios).sum(1)) / 2
-    return Candidate(spline, float(evidence.max()), float(_SIZES[evidence.argmax()]))
+    prior = np.exp(-((np.log(_SIZES / PM) / PS) ** 2) / 2)
+    posterior = prior / prior.sum() * np.exp(evidence - evidence.max())
+    size = float(posterior @ _SIZES / posterior.sum())
+    return Candidate(spline, float(evidence.max() + np.log(posterior.sum())), size)

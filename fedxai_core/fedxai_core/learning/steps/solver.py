@@ -11,21 +11,24 @@ weights. So an exact job is the case of no noise, and one prior serves both.
 With noise, H is only a preconditioner: an error in it slows the steps, and does not move their
 fixed point. Its eigenvalues are floored near the edge of the noise's spectrum, 2 sqrt(k) times the
 deviation of an entry (Wigner's law), so that no step overshoots. Each measurement also whitens the
-columns, which lets the next one see smaller eigenvalues (Biswas, Dong, Kamath and Ullman 2020).
+columns of the linear model, which lets the next one see smaller eigenvalues (Biswas, Dong, Kamath
+and Ullman 2020). Between measurements, `tracking` corrects H and pools the gradients.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
-from fedxai_core.codec import Floats
+from fedxai_core.codec import Floats, Ints
 from fedxai_core.learning.base import Context, Learner, Sums
 from fedxai_core.learning.steps.clipping import Lengths
+from fedxai_core.learning.steps.evidence import Likelihood as Likelihood
+from fedxai_core.learning.steps.evidence import Prior
 from fedxai_core.learning.steps.scale import Scale
-from fedxai_core.learning.steps.target import Target, describe, mean_share
+from fedxai_core.learning.steps.target import Target, describe
+from fedxai_core.learning.steps.tracking import Tracker, apply
 from fedxai_core.queries.derivatives import CLUSTERS, Derivatives, Design, Gradients, Iterate
 from fedxai_core.schema import Schema
 
@@ -41,16 +44,16 @@ _FINEST = 1e-4
 # How far the first exact steps may move a score, in the logarithm. Later ones are not damped.
 _STRIDES = (2.0, 6.0)
 _MOST_EXACT_STEPS = 10
-_WHITENINGS, _POLISHES = 4, 2
-MOM = [1.0, 0.3]
-
-
-@dataclass(frozen=True)
-class Likelihood:
-    """The log-likelihood of weights w is shift . w - w' precision w / 2, per output and group."""
-
-    precision: Floats
-    shift: Floats
+_MOST_LINEAR_STEPS = 4
+# How far a noised step may move a group's scores, in the logarithm: the curvature holds only nearby.
+_NOISED_STRIDE = 1.0
+EV = 0.1
+NN = 3
+R = 1
+NEW = 1.3
+CC = 0.6
+GS = 0.7
+GROW = 1.3
 
 
 Estimate = Callable[[Likelihood], Floats]
@@ -74,11 +77,16 @@ class Solver:
         self.spent = target.spent
         self.converged = False
         self.likelihood = Likelihood(np.zeros(0), np.zeros(0))
+        self.rounds = context.rounds
         # Per group, the inverse of the Gram matrix of the whitened columns.
         self.inverses = np.eye(design.size)[None] / scale.rows
-        self._whitening = np.eye(design.size)
-        self._grams = np.zeros(0)
+        # Whether the last noised Gram matrix had eigenvalues that noise could explain.
+        self.hidden = True
+        self._whitening, self._whitens = np.eye(design.size), True
+        self._tracker, self._tracked = Tracker(*self.weights.shape), self.weights
         self._steps = 0
+        shape, sizes = np.ones(design.size - 1), np.array([target.spread**2 / 4])
+        self._shrunk = Prior(0 * shape.astype(int), shape, sizes, np.zeros((0, design.size)), EV)
         self._last: tuple[float, Floats] | None = None
         clip = self.deviation * (math.sqrt(design.size * self.loss.outputs) if self.noise else 1)
         self._iterate = Iterate(
@@ -88,7 +96,11 @@ class Solver:
     @property
     def whitening(self) -> Floats:
         """Maps whitened coordinates to `weights`."""
-        return self._whitening
+        (before, after), size = self._whitening.shape, self.weights.shape[-1]
+        whole = np.eye(size, size - before + after, after - before)
+        whole[:before] = 0
+        whole[:before, :after] = self._whitening
+        return whole
 
     @property
     def left_out(self) -> int:
@@ -103,22 +115,42 @@ class Solver:
 
     def branch(self, design: Design, parents: Sequence[int]) -> None:
         """The groups of `design` start from their `parents`. The next step must measure Grams."""
-        self._restart(design, self.weights[:, list(parents)])
+        self.rebase(design, self.weights[:, list(parents)], self._whitening)
 
     def rebase(self, design: Design, weights: Floats, whitening: Floats) -> None:
-        """Goes on from `weights` of other columns, which `whitening` is guessed to make
-        uncorrelated. The next step must measure Grams."""
-        grown = math.sqrt(len(whitening) / len(self._whitening)) if self.noise else 1
-        self._whitening = whitening
-        self._restart(design, weights)
-        self._iterate = replace(self._iterate, clip=self._iterate.clip * grown)
-
-    def _restart(self, design: Design, weights: Floats) -> None:
-        """The weights are near the optimum already, so the shortest stride is skipped."""
-        self._iterate, self.weights = (
-            replace(self._iterate, design=design, weights=weights),
+        """Goes on from `weights` of other columns. `whitening` is guessed to make the first of them
+        uncorrelated, and steps stay within its span. The next step must measure Grams."""
+        self._go_on(design, weights, whitening)
+        self._tracker, self._tracked = (
+            Tracker(*weights.shape[:2], self.iterate.size * bool(self.noise)),
             weights,
         )
+
+    def extend(self, design: Design, origins: Ints) -> None:
+        """Goes on with the columns of `design`, of which each was the column `origins` says, or is
+        new where that is -1. The whitened ones must stay the first. New ones are taken to be
+        uncorrelated, so the next step need not measure Grams."""
+        picks = (np.arange(self.weights.shape[-1])[:, None] == origins).astype(float)
+        first = len(self._whitening)
+        if self.noise:
+            ones = np.linalg.inv(self.whitening)[:, 0]
+            total = apply(self._tracker.curvature, ones) @ ones * NEW
+            # The whitened columns stay as they are, whatever the order of those that make them.
+            change = picks.copy()
+            change[:first, :first] = np.eye(first)
+            self._tracker.transform(change)
+            self._tracker.curvature += total[..., None, None] * np.diag(origins < 0)
+            self._tracked = self._tracked @ picks
+        self._go_on(design, self.weights @ picks, self._whitening[origins[:first]])
+
+    def _go_on(self, design: Design, weights: Floats, whitening: Floats) -> None:
+        before = self.iterate.size
+        self._iterate = replace(self._iterate, design=design, weights=weights)
+        self.weights, self._whitening, self._whitens = weights, whitening, False
+        grown = math.sqrt(self.iterate.size / before) if self.noise else 1
+        clip, radius = self._iterate.clip * grown, self._iterate.radius * grown
+        self._iterate = replace(self._iterate, clip=clip, radius=radius)
+        # The weights are near the optimum already, so the shortest stride is skipped.
         self._steps, self._last, self.converged = 1, None, False
 
     def step(
@@ -134,10 +166,12 @@ class Solver:
         With noise, `gram_share` of that goes to new Gram matrices, and `clustered` measures
         `repeats`. An exact round always does both. `estimate` defaults to a weak ridge.
         """
-        estimate = estimate or self.ridge
+        estimate = estimate or (self._shrunk if self.noise and self._whitens and EV else self.ridge)
         if self.noise:
             if gram_share:
                 self._iterate = replace(self._iterate, radius=self._radius(share * gram_share))
+            if self.loss.categorical:
+                self._iterate = replace(self._iterate, clip=self._level_clip())
             query = Gradients(self.iterate, gram_share, clustered)
             self._noised(query, (yield self.scale.ask(query, name, share)), estimate)
         else:
@@ -150,17 +184,11 @@ class Solver:
     def polish(
         self, name: str, share: float, steps: int, estimate: Estimate | None = None
     ) -> Learner[None]:
-        """Noised steps on the last Gram matrices, for `share` of the budget.
-
-        Nesterov's momentum speeds up the directions whose eigenvalues were floored, and is harmless
-        in the others. Later steps get more, and the last two are averaged, to lower the noise.
-        """
-        parts, last = 1.3 ** np.arange(steps), self.weights
-        for done, part in enumerate(parts / parts.sum()):
-            last, ahead = self.weights, self.weights - last
-            self.weights = last + ahead * MOM[0] * (done + 1) / (done + 3)
-            yield from self.step(name, share * float(part), estimate=estimate)
-        self.weights = self.weights + (last - self.weights) * MOM[1]
+        """Noised steps on the last Gram matrices, for `share` of the budget. The later ones are
+        nearer the optimum, so they get more."""
+        parts = GROW ** np.arange(steps)
+        for part in (parts / parts.sum()).tolist():
+            yield from self.step(name, share * part, estimate=estimate)
 
     def converge(
         self, name: str, estimate: Estimate | None = None, most: int = _MOST_EXACT_STEPS
@@ -170,6 +198,13 @@ class Solver:
             yield from self.step(name, estimate=estimate)
             if self.converged:
                 return
+
+    def deviance_of(self, gap: Floats) -> float:
+        """With noise, the deviance that it costs to leave the best weights by `gap`."""
+        if not self.noise:
+            return 0.0
+        white = gap @ np.linalg.pinv(self.whitening).T * np.sqrt(self.target.unit)[:, None, None]
+        return float(np.vdot(white, apply(self._tracker.curvature, white)))
 
     def ridge(self, likelihood: Likelihood) -> Floats:
         """The posterior mean if each weight but the first is normal, with the target's spread."""
@@ -213,89 +248,97 @@ class Solver:
         dispersion = (1.0 if self.loss.categorical else self.deviation**2) * self.repeats
 
         precision = grams * (self._curvatures / dispersion)[:, None, None, None]
-        pull = gradients * (clip * np.sqrt(unit) / dispersion)[:, None, None]
-        self.likelihood = Likelihood(precision, _apply(precision, self.weights) + pull)
+        pull = gradients * (clip * math.sqrt(unit.mean()) / dispersion)
+        self.likelihood = Likelihood(precision, apply(precision, self.weights) + pull)
         before, self.weights = self.weights, estimate(self.likelihood)
         # Newton's method squares its error, so a step this small leaves about its square per row.
-        moved = float(np.vdot(self.weights - before, _apply(precision, self.weights - before)))
+        moved = float(np.vdot(self.weights - before, apply(precision, self.weights - before)))
         small = moved < max(1, 1e-4 * rows / self.repeats) and self._steps > 0
         self.converged = small or self.loss.outcome == "number"
 
     def _radius(self, share: float) -> float:
         """Shortening rows lowers the noise on a Gram matrix, but takes the fit away from the
         least deviance. So the radius grows with the mean eigenvalue over the noise's edge."""
-        size, groups = len(self._whitening), self._iterate.design.groups
+        size, groups = self.iterate.size, self._iterate.design.groups
         edge = self.noise / math.sqrt(share) * size * math.sqrt(2 * size)
-        return math.sqrt(size * min(25, max(1, self.scale.rows / groups / edge) ** (2 / 3)))
+        return math.sqrt(size * min(25, max(R, self.scale.rows / groups / edge) ** (2 / 3)))
+
+    def _level_clip(self) -> float:
+        """A multiple of the longest gradient that a usual row of a category can have: the largest
+        at which a quarter of the budget would add a third to the variance from sampling."""
+        size, groups = self.iterate.size, self._iterate.design.groups
+        longest = math.sqrt(size * min(2, self.loss.outputs) / self.target.unit.mean())
+        affordable = math.sqrt(self.scale.rows / groups / 12) / self.noise
+        return min(max(affordable, CC * longest), 3 * longest)
 
     def _noised(self, query: Gradients, sums: Sums, estimate: Estimate) -> None:
-        outputs, groups, size = self.weights.shape
-        clip, noise = self._iterate.clip, sums.noise[0]
+        (outputs, groups, _), size = self.weights.shape, query.iterate.size
+        clip, noise, unit = self._iterate.clip, sums.noise[0], self.target.unit[:, None, None]
         change = self._measure(sums) if query.gram_share else None
         rows = float(self.rows.sum())
         lengths = Lengths.of(sums.values[1].ravel(), sums.noise[1], rows)
         if query.clustered:
             self.repeats = _repeats(sums.values[-1], sums.noise[-1], rows * lengths.mean_square(1))
         # From here on, a gradient is what it would be if no row had been clipped.
-        gain = clip / lengths.slope
-        gradients = sums.values[0].reshape(groups, outputs, size).swapaxes(0, 1) * gain
-        dispersion = lengths.mean_square(1) * gain**2 / (size * outputs) * self.repeats
-        self.deviation = clip * math.sqrt(lengths.mean_square() / (size * outputs))
+        gain, dispersion = clip, self.repeats
+        if not self.loss.categorical:
+            gain /= lengths.slope
+            dispersion *= lengths.mean_square(1) * gain**2 / size
+            self.deviation = clip * math.sqrt(lengths.mean_square() / size)
+            self._iterate = replace(self._iterate, clip=self._next_clip(lengths, noise))
+        gains = gain * np.sqrt(unit.mean() / unit)
+        gradients = sums.values[0].reshape(groups, outputs, size).swapaxes(0, 1) * gains
 
+        back, tracker = np.linalg.pinv(self.whitening), self._tracker
         curvatures = self._curvatures[:, None, None]
-        moves = _apply(self.inverses, gradients) * np.sqrt(self.target.unit)[:, None, None]
-        moves /= curvatures
+        moved = (self.weights - self._tracked) @ back.T * curvatures / np.sqrt(unit)
+        tracker.observe(moved, gradients, (noise * gains) ** 2, bool(query.gram_share))
+        # The gradient's covariance, from the sampling of rows and from the noise.
+        covariance = dispersion * tracker.curvature + tracker.covariance
+        slopes = tracker.curvature @ back
+        weighed = np.linalg.solve(covariance, slopes).swapaxes(-1, -2)
+        precision = weighed @ slopes * curvatures[..., None]
+        pull = apply(weighed, tracker.gradient) * np.sqrt(unit)
+        self.likelihood = Likelihood(precision, apply(precision, self.weights) + pull)
+        self._tracked, step = self.weights, estimate(self.likelihood) - self.weights
         if self.loss.outcome != "number":
-            # The curvature holds only nearby, so no group's scores move by more than about 1.
-            moved = np.einsum("ogi,ogi->og", moves, _apply(self._grams, moves)) / self.rows
-            moves /= np.sqrt(np.maximum(1, moved))[..., None]
-        back = np.linalg.inv(self._whitening)
-        covariance = (
-            dispersion * self.inverses + (noise * gain) ** 2 * self.inverses @ self.inverses
-        )
-        precision = back.T @ np.linalg.inv(covariance) @ back * curvatures[..., None]
-        goal = self.weights + moves @ self._whitening.T
-        self.likelihood = Likelihood(precision, _apply(precision, goal))
-        self.weights = estimate(self.likelihood)
-
-        clip *= lengths.next_clip(noise, size * outputs, groups)
-        # Where rare rows carry the mean, a clip that followed the usual residual would erase them.
-        rare = self.target.heavy or self.loss.outcome != "number"
-        least = math.sqrt(self.target.dispersion * size * outputs) * (0.5 if rare else _FINEST)
-        self._iterate = replace(self._iterate, clip=max(clip, least))
+            squares = np.einsum("ogi,ogi->og", step @ back.T, apply(slopes, step)) / self.rows
+            step /= np.sqrt(np.maximum(1, squares / _NOISED_STRIDE**2))[..., None]
+        self.weights = self.weights + step
         if change is not None:
-            back = np.linalg.inv(change)
-            self._grams, self.inverses = (
-                change.T @ self._grams @ change,
-                back @ self.inverses @ back.T,
-            )
             self._whitening = self._whitening @ change
+            tracker.transform(change)
+        self.inverses = np.linalg.inv(tracker.curvature.mean(axis=0))
+
+    def _next_clip(self, lengths: Lengths, noise: float) -> float:
+        size = self.iterate.size
+        clip = self._iterate.clip * lengths.next_clip(
+            min(noise, self.noise * NN), size, len(self.rows)
+        )
+        # Where rare rows carry the mean, a clip that followed the usual residual would erase them.
+        rare = self.target.heavy or self.loss.outcome == "amount"
+        return max(clip, math.sqrt(self.target.dispersion * size) * (0.5 if rare else _FINEST))
 
     def _measure(self, sums: Sums) -> Floats | None:
-        """Takes in the rows and Gram matrices. With one group, returns what whitens it further."""
+        """Takes in the rows and Gram matrices. For the linear model, returns what whitens it
+        further."""
         self.rows = sums.values[2].ravel().clip(max(1, sums.noise[2]))
-        if len(self.rows) == 1:
-            self.rows = (
-                self.rows if sums.noise[2] < self.rows / 100 else np.array([self.scale.rows])
-            )
-        grams = (sums.values[3] + sums.values[3].swapaxes(1, 2)) / 2
-        ridge = _RIDGE * self._whitening.T @ self._whitening
+        if len(self.rows) == 1 and sums.noise[2] > self.rows[0] / 100:
+            self.rows = np.array([self.scale.rows])
+        grams, whitening = (sums.values[3] + sums.values[3].swapaxes(1, 2)) / 2, self.whitening
+        ridge = _RIDGE * whitening.T @ whitening
         spectrum, axes = np.linalg.eigh(grams + self.rows[:, None, None] * ridge)
-        edge = sums.noise[3] * math.sqrt(2 * len(self._whitening))
+        edge = sums.noise[3] * math.sqrt(2 * len(ridge))
         floored = spectrum.clip(_CAUTIOUS * edge + 1)[:, None]
-        self._grams = axes * floored @ axes.swapaxes(1, 2)
-        self.inverses = axes / floored @ axes.swapaxes(1, 2)
-        if len(self.rows) > 1:
+        self._tracker.curvature[:] = axes * floored @ axes.swapaxes(1, 2)
+        hidden = spectrum[0] < edge
+        self.hidden = bool(hidden.any())
+        if not self._whitens:
             return None
         # Eigenvalues that noise could explain are replaced by their mean, in which it cancels.
-        hidden = spectrum[0] < edge
         level = max(spectrum[0, hidden].sum() / max(1, hidden.sum()), _BOLD * edge)
         change: Floats = axes[0] / np.sqrt(np.where(hidden, level, spectrum[0]).clip(1) / self.rows)
         return change
-
-
-def _apply(matrices: Floats, vectors: Floats) -> Floats:
-    return (matrices @ vectors[..., None])[..., 0]
 
 
 def _repeats(totals: Floats, noise: float, squares: float) -> float:
@@ -314,18 +357,17 @@ def fit_linear(
     share: float,
     mean_after: bool = False,
 ) -> Learner[Solver]:
-    """The generalised linear model on the columns of `design`, for `share` of the budget."""
+    """A first fit of the generalised linear model on the columns of `design`, for at most `share`
+    of the budget. `Solver.polish` or `Solver.converge` finishes it."""
     target = yield from describe(schema, scale, context, min(0.12, share / 2))
     solver = Solver(design, target, scale, context)
     if context.noise:
-        share -= target.spent
-        if mean_after and share > 0.45:
-            share -= mean_share(target, scale, context.noise)
-        for _ in range(_WHITENINGS):
-            yield from solver.step(STEP, 0.65 * share / _WHITENINGS, 0.7)
-        for index in range(_POLISHES):
-            yield from solver.step(STEP, 0.35 * share / _POLISHES, clustered=index == 0)
+        each = (share - target.spent) / _MOST_LINEAR_STEPS
+        for done in range(_MOST_LINEAR_STEPS):
+            yield from solver.step(STEP, each, GS, clustered=done == 1)
+            if done and not solver.hidden:
+                break
     else:
-        yield from solver.converge(STEP)
+        yield from solver.converge(STEP, most=_MOST_LINEAR_STEPS)
     solver.linear_deviation = solver.deviation
     return solver

@@ -9,7 +9,7 @@ A cell with too few rows has no say. It takes the value that its neighbours impl
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -22,6 +22,7 @@ from fedxai_core.queries.pairs import strongest
 
 # The distance, as a part of an input's ranks, over which values stay alike.
 _LENGTH = 0.5
+ROUGH = 0
 # Between the peaks of an input that spans decades, a line and a logarithm differ by under 3%.
 _RATIO = 1.6
 
@@ -35,9 +36,6 @@ class Spline:
     basis: Floats
     variances: Floats
     rows: Floats
-
-    def first(self, count: int) -> "Spline":
-        return replace(self, basis=self.basis[:, :count], variances=self.variances[:count])
 
 
 def pair_axis(index: int, marginal: Marginal, sets: int) -> Axis:
@@ -103,7 +101,9 @@ def _kernel(axis: Axis, shares: Floats) -> Floats:
         steps = np.maximum((shares[:-2] + shares[1:-1]) / 2, 0.5 / count)
         places = np.cumsum(np.r_[0, steps])
         distance = math.sqrt(3) * np.abs(places - places[:, None]) / _LENGTH
-        kernel[:-1, :-1] = (1 + distance) * np.exp(-distance)
+        kernel[:-1, :-1] = (1 + distance) * np.exp(-distance) * (1 - ROUGH) + ROUGH * np.exp(
+            -distance
+        )
     return kernel
 
 

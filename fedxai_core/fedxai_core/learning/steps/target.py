@@ -24,7 +24,6 @@ _MARGIN = 0.25
 _RATE_RATIO = 1e3
 # No normal or uniform target has values this many mean absolute distances from its centre.
 _HEAVY = 12
-_MOST_MEAN_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -92,16 +91,6 @@ def describe(schema: Schema, scale: Scale, context: Context, share: float) -> Le
         loss = Loss.of(schema, *_bounds(low, high, margin, schema.target.bounds))
         constant, unit = np.array([mean]), 1.0
     return Target(loss, constant, np.array([unit]), deviation, reach, heavy, fence, spent)
-
-
-def mean_share(target: Target, scale: Scale, noise: float) -> float:
-    """What a heavy target needs for a round of its own: enough to measure its mean to a
-    twentieth of itself or of the deviation, if that can be had."""
-    if not (noise and target.heavy):
-        return 0.0
-    mean = float(target.unit[0] if target.loss.outcome == "amount" else abs(target.constant[0]))
-    size = min(max(mean, target.deviation**2 / target.reach), target.deviation)
-    return min(_MOST_MEAN_SHARE, max(0.01, (20 * noise * target.reach / (scale.rows * size)) ** 2))
 
 
 def _categorical(schema: Schema, scale: Scale) -> Target:

@@ -20,26 +20,30 @@ from fedxai_core.schema import Schema
 @dataclass(frozen=True)
 class Part:
     """One term. Its columns are the `linear` model's features of its input, given at its sets, and
-    then the functions of its `spline`. `places` are those features' columns in the linear model.
-
-    `trend` is 1 if the term may only rise, and -1 if it may only fall.
+    the first `count` functions of its `spline`. `places` are those features' columns in the linear
+    model. `trend` is 1 if the term may only rise, and -1 if it may only fall.
     """
 
     spline: Spline
     linear: Floats
     places: Ints
     trend: int = 0
+    count: int = 0
 
     @classmethod
     def of_pair(cls, spline: Spline) -> "Part":
         return cls(spline, np.zeros((len(spline.rows), 0)), np.zeros(0, np.int64))
 
     @property
+    def smooth(self) -> Floats:
+        return self.spline.basis[:, : self.count]
+
+    @property
     def basis(self) -> Floats:
-        return np.hstack([self.linear, self.spline.basis])
+        return np.hstack([self.linear, self.smooth])
 
     def first(self, count: int) -> "Part":
-        return replace(self, spline=self.spline.first(count))
+        return replace(self, count=min(count, len(self.spline.variances)))
 
 
 def curves(schema: Schema, scale: Scale, sets: int, floor: int) -> list[Part]:
@@ -62,7 +66,7 @@ def curves(schema: Schema, scale: Scale, sets: int, floor: int) -> list[Part]:
 
 @dataclass(frozen=True)
 class Layout:
-    """The columns are the constant, and then those of each of `parts`."""
+    """The columns are the constant, the linear ones of all `parts`, and then their smooth ones."""
 
     scale: Scale
     loss: Loss
@@ -70,48 +74,55 @@ class Layout:
 
     @property
     def design(self) -> Grids:
-        grids = tuple(part.spline.axes for part in self.parts)
-        return Grids(self.scale.frame.features.levels, grids, tuple(p.basis for p in self.parts))
+        pieces = [(part.spline.axes, part.linear) for part in self.parts]
+        pieces += [(part.spline.axes, part.smooth) for part in self.parts]
+        used = [piece for piece in pieces if piece[1].size]
+        return Grids(self.scale.frame.features.levels, *zip(*used, strict=True))
 
     @property
-    def spans(self) -> list[slice]:
-        ends = np.cumsum([1, *(part.basis.shape[1] for part in self.parts)]).tolist()
-        return [slice(start, end) for start, end in pairwise(ends)]
+    def columns(self) -> list[Ints]:
+        """Those of each part's `basis`."""
+        counts = [len(part.places) for part in self.parts] + [part.count for part in self.parts]
+        spans = [np.arange(*ends) for ends in pairwise(np.cumsum([1, *counts]))]
+        return [np.r_[spans[i], spans[i + len(self.parts)]] for i in range(len(self.parts))]
 
     @property
     def size(self) -> int:
-        return 1 + sum(part.basis.shape[1] for part in self.parts)
+        return self.scale.frame.size + sum(part.count for part in self.parts)
 
     @property
-    def linear_columns(self) -> Ints:
-        """The column of each of the linear model's."""
-        columns = np.zeros(self.scale.frame.size, np.int64)
-        for part, span in zip(self.parts, self.spans, strict=True):
-            columns[part.places] = span.start + np.arange(len(part.places))
-        return columns
+    def linear_origins(self) -> Ints:
+        """For each of the first columns, which of the linear model's it is."""
+        return np.concatenate([[0], *(part.places for part in self.parts)])
 
-    def prior(self, linear: float, smooth: Sequence[float]) -> Prior:
-        """Each category's levels are a group, all other linear features are one, and each spline
-        is one. The first guesses of their variances are `linear`, and `smooth` for each part."""
-        group, shape, sizes, rising = [], [], [linear], [np.zeros((0, self.size))]
-        for part, span, guess in zip(self.parts, self.spans, smooth, strict=True):
-            axis, count = part.spline.axes[0], len(part.places)
-            sizes += [linear, guess]
-            group += [len(sizes) - 2 if axis.levels else 0] * count
-            group += [len(sizes) - 1] * len(part.spline.variances)
-            shape += [1.0] * count + part.spline.variances.tolist()
+    def origins(self, earlier: "Layout") -> Ints:
+        """For each column, which it was in a layout of the first parts, or -1."""
+        origins = np.r_[0, np.full(self.size - 1, -1)]
+        for new, old in zip(self.columns, earlier.columns, strict=False):
+            origins[new[: len(old)]] = old[: len(new)]
+        return origins
+
+    def prior(self, sizes: Floats, pull: float) -> Prior:
+        """`sizes` has a first guess for each group: all numbers' linear features, and then each
+        part's levels and its spline."""
+        group, shape = np.zeros(self.size, np.int64), np.ones(self.size)
+        rising = [np.zeros((0, self.size))]
+        for index, (part, columns) in enumerate(zip(self.parts, self.columns, strict=True)):
+            axis, (linear, smooth) = part.spline.axes[0], np.split(columns, [len(part.places)])
+            group[linear], group[smooth] = (2 * index + 1) * bool(axis.levels), 2 * index + 2
+            shape[smooth] = part.spline.variances[: part.count]
             if part.trend:
                 steps = np.diff(part.basis[_ordered(axis, part.spline.rows)], axis=0)
                 rising.append(np.zeros((len(steps), self.size)))
-                rising[-1][:, span] = part.trend * steps
-        return Prior(np.array(group), np.array(shape), np.array(sizes), np.vstack(rising))
+                rising[-1][:, columns] = part.trend * steps
+        return Prior(group[1:], shape[1:], sizes, np.vstack(rising), pull)
 
     def model(self, weights: Floats) -> Additive:
         """From `weights` of shape (outputs, size), with each term centred over the rows."""
         intercept, terms = weights[:, 0].copy(), []
-        for part, span in zip(self.parts, self.spans, strict=True):
+        for part, columns in zip(self.parts, self.columns, strict=True):
             axes, rows = part.spline.axes, part.spline.rows
-            values, shape = part.basis @ weights[:, span].T, [axis.sets for axis in axes]
+            values, shape = part.basis @ weights[:, columns].T, [axis.sets for axis in axes]
             if part.trend:
                 values = _monotone(values, part)
             mean = rows @ values / max(rows.sum(), 1)
