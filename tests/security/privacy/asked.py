@@ -28,7 +28,10 @@ SCHEMAS = {
 JOBS = [
     JobSpec(SCHEMAS["number"]),
     JobSpec(SCHEMAS["number"], rules=RuleOptions("clustered", inference="average")),
-    JobSpec(SCHEMAS["number"], "fedavg", network=NetworkOptions((4,), rounds=1)),
+    JobSpec(SCHEMAS["binary"], "additive"),
+    JobSpec(SCHEMAS["classes"]),
+    JobSpec(SCHEMAS["amount"], "additive"),
+    JobSpec(SCHEMAS["classes"], "fedavg", network=NetworkOptions((4,), rounds=1)),
 ]
 ROW_QUERIES = [kind for kind in QUERIES if issubclass(kind, RowQuery)]
 EXTREMES = [0.0, 5e-324, 1e-300, 1e-12, 1e12, 1e154, 1e300, -1e300, 1.7e308, -1.7e308]

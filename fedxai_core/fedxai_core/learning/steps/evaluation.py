@@ -185,7 +185,7 @@ def _quality(
     elif rows < ROW_FLOOR * sampling.repeats:
         return None
     deviance = Figure(model.value * cap**2, model.variance * cap**4)
-    measures = [_headline(loss, deviance, baseline.value * query.caps[1] ** 2)]
+    measures = [headline(loss, deviance, baseline.value * query.caps[1] ** 2)]
     calibration = None
     if loss.outcome == "binary":
         bands, places = sums.values[4].reshape(2, -1, 2), sums.values[5].reshape(2, -1)
@@ -202,12 +202,13 @@ def _quality(
         rows,
         tuple(measure for measure in measures if math.isfinite(measure.margin)),
         calibration if calibration is not None and len(calibration) > 1 else None,
-        cap=_headline(loss, Figure(cap**2, 0), 0).value if capped else None,
+        cap=headline(loss, Figure(cap**2, 0), 0).value if capped else None,
         left_out=0 if noise else round(sides[1].sum()) - rows,
     )
 
 
-def _headline(loss: Loss, deviance: Figure, baseline: float) -> Measure:
+def headline(loss: Loss, deviance: Figure, baseline: float) -> Measure:
+    """The outcome's first measure, from the mean deviance of the model and of the `baseline`."""
     if loss.outcome == "amount":
         return Measure("deviance", deviance.value, deviance.margin, baseline)
     if loss.categorical:
