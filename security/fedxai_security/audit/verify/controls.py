@@ -2,9 +2,12 @@
 
 Every noised sum has a few control values whose true sum is zero. A cohort of n clients should
 leave on each a Gaussian of deviation SCALE sqrt(n). Divided by that, k of them have a sum of
-squares that is chi-squared with k degrees of freedom, and a sum that is N(0, k). The chance
-that their mean square lies beyond r, on either side of 1, is at most (r e^(1 - r))^(k / 2), by
-Chernoff's bound.
+squares that is chi-squared with k degrees of freedom, and a sum that is N(0, k). Half that sum of
+squares is Gamma(a) with a = k / 2. The chance that it lies beyond x, on x's side of a, is at most
+
+    x^a e^-x / (Gamma(a) |x - a|),
+
+since the terms of either tail's series fall at least geometrically. Far out, that is nearly exact.
 """
 
 import math
@@ -45,9 +48,9 @@ def objection(controls: Floats) -> str:
     same noise add more, and then each of them knows the others'."""
     if not (count := len(controls)):
         return ""
-    square = float(controls @ controls) / count
-    if not square or count / 2 * (math.log(square) + 1 - square) < math.log(_FALSE_ALARM):
-        return f"is {math.sqrt(square):.3g} times the noise that was charged for"
+    a, x = count / 2, float(controls @ controls) / 2
+    if not x or math.exp(a * math.log(x) - x - math.lgamma(a)) < _FALSE_ALARM * abs(x - a):
+        return f"is {math.sqrt(x / a):.3g} times the noise that was charged for"
     if math.erfc(abs(controls.sum()) / math.sqrt(2 * count)) < _FALSE_ALARM:
         return f"is off centre by {controls.mean():.3g} deviations"
     return ""

@@ -1,4 +1,5 @@
-"""Faults that a build of the gate could have. Each takes a `pytest.MonkeyPatch`."""
+"""Faults that a build of the gate could have. Each takes a `pytest.MonkeyPatch`, and its
+docstring names it in the table of benchmarks/attacks.py."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -19,22 +20,26 @@ def quick_noise(patch, factor=1.0, seed=0):
 
 
 def too_little_noise(patch):
+    """20% too little noise."""
     draw = noise.sampler()
     patch.setattr(noise, "sampler", lambda: lambda total, scale: draw(total, 0.8 * scale))
 
 
 def counts_on_a_colluders_noise(patch):
+    """Each client's share counts on a colluder's noise."""
     rho_for = noise.rho_for
     patch.setattr(noise, "rho_for", lambda sensitivity, honest: rho_for(sensitivity, honest + 1))
 
 
 def counts_on_absent_clients(patch):
-    """Right for all of five clients, and wrong once one has dropped out."""
+    """Each client's share is right for five clients only."""
     rho_for = noise.rho_for
     patch.setattr(noise, "rho_for", lambda sensitivity, honest: rho_for(sensitivity, 4))
 
 
 def no_clip(patch):
+    """No clip."""
+
     def unclipped(vectors, bound, radius):
         return np.nan_to_num(np.rint(vectors * (radius / bound)[:, None])).clip(-(2**40), 2**40)
 
@@ -42,6 +47,7 @@ def no_clip(patch):
 
 
 def no_person_weight(patch):
+    """A person's rows are not weighed together."""
     weigh = job_rows.weigh
 
     def unweighted(*arguments):
@@ -52,6 +58,8 @@ def no_person_weight(patch):
 
 
 def one_seed_for_all_clients(patch):
+    """All clients draw the same noise."""
+
     def batch(self):
         random = vars(self).setdefault("random", np.random.default_rng(0))
         return random.normal(0, noise.SCALE, pool.BATCH).astype(np.int64)
@@ -60,6 +68,7 @@ def one_seed_for_all_clients(patch):
 
 
 def noise_used_again(patch):
+    """Noise is used again."""
     take = pool.NoisePool.take
     _unless_silent(patch, "take", lambda s, n: vars(s).setdefault(f"first{n}", take(s, n)))
 
@@ -81,6 +90,7 @@ FAULTS = (
 
 
 def sgd_adds_too_little_noise(patch):
+    """20% too little noise in DP-SGD."""
     from fedxai_security.privacy.dpsgd import SecretRandom
 
     normal = SecretRandom.normal
@@ -88,18 +98,21 @@ def sgd_adds_too_little_noise(patch):
 
 
 def sgd_has_a_fixed_key(patch):
+    """DP-SGD's generator has a fixed key."""
     from fedxai_security.privacy import dpsgd
 
     patch.setattr(dpsgd, "os", SimpleNamespace(urandom=bytes))
 
 
 def sgd_does_not_clip(patch):
+    """No clip in DP-SGD."""
     from fedxai_security.privacy.dpsgd import GradSampleModuleFastGradientClipping as Ghost
 
     patch.setattr(Ghost, "get_clipping_coef", lambda self: self.get_norm_sample() * 0 + 1)
 
 
 def sgd_samples_too_many(patch):
+    """DP-SGD samples 20% more rows than it pays for."""
     from fedxai_security.privacy.dpsgd import SecretRandom
 
     sample = SecretRandom.poisson_sample

@@ -44,7 +44,7 @@ def test_controls_cannot_be_left_out_or_used_twice(past):
 @pytest.mark.parametrize("count", [24, 512, 100_000])
 def test_false_alarms_are_as_rare_as_stated_and_the_interval_is_right(count):
     signs = np.resize([1.0, -1.0], count)
-    for tail, raised in ((1.5e-7, False), (1e-9, True)):
+    for tail, raised in ((1.5e-7, False), (1.3e-7, True)):
         for squares in (chi2.ppf(tail, count), chi2.isf(tail, count)):
             assert bool(objection(signs * np.sqrt(squares / count))) == raised
     found = measure(signs)
