@@ -87,13 +87,23 @@ class Slots:
         call: its time follows the number of rows."""
         rows = values.shape[1]
         require(rows <= offer.slots, "the table has more rows than the catalogue has slots")
+        padded = np.empty((len(offer.columns), offer.slots))
+        padded[:, :rows] = values
+        return cls.within(offer, padded, rows, persons)
+
+    @classmethod
+    def within(
+        cls, offer: Offer, values: Floats, rows: int, persons: NDArray[np.uint64] | None
+    ) -> "Slots":
+        """`of` without a copy: it takes over `values`, whose first `rows` slots are filled."""
         require((persons is None) == (offer.unit == "row"), "the persons do not fit the offer")
-        # `np.full` writes every page, so that spare slots are real memory too.
-        padded = np.full((len(offer.columns), offer.slots), np.nan)
-        order = slice(None) if persons is None else np.argsort(persons, kind="stable")
-        for line, column in zip(padded, values, strict=True):
-            line[:rows] = column[order]
+        # Every page is written, so that spare slots are real memory too.
+        values[:, rows:] = np.nan
+        order = None if persons is None else np.argsort(persons, kind="stable")
+        for line in values:
             line[np.isinf(line)] = np.nan
+            if order is not None:
+                line[:rows] = line[order]
         if persons is not None:
             persons = np.append(persons[order], np.full(offer.slots - rows, 0, np.uint64))
-        return cls(offer, padded, np.arange(offer.slots) < rows, persons)
+        return cls(offer, values, np.arange(offer.slots) < rows, persons)

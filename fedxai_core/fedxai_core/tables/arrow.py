@@ -15,10 +15,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedxai_core.codec import Floats, Ints
-from fedxai_core.tables.cells import EXACT_BELOW, Cells
+from fedxai_core.tables.cells import EXACT_BELOW, Cells, joined
 from fedxai_core.tables.options import DateOrder, Mark
 
 _PLAIN = r"^[-+]?(0|[1-9]\d*)([{}]\d*)?([eE][-+]?\d+)?$"
+_WORD = r"^[!-~]*[A-DF-Za-df-z][!-~]*$"
 _MARKED = r"^[^\pL]*\d[^\pL]*([eE][-+]?\d+)?$"
 _EITHER_MARK = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
@@ -53,12 +54,6 @@ def parse_text(text: bytes, separator: str, width: int, wanted: Sequence[int], r
     )[1:]
 
 
-def split_lines(text: bytes) -> Any:
-    ends = pa.py_buffer(np.array([0, len(text)], np.int32))
-    whole = pa.Array.from_buffers(pa.binary(), 1, [None, ends, pa.py_buffer(text)])
-    return pc.split_pattern(whole, b"\n").flatten()
-
-
 def _whole(values: Any) -> Any:
     return pa.concat_arrays(values.chunks) if getattr(values, "chunks", None) else values
 
@@ -67,17 +62,24 @@ def _where(mask: Any) -> Ints:
     return np.from_dlpack(_whole(pc.indices_nonzero(mask))).astype(np.int64)
 
 
+def holds(texts: Any, part: bytes) -> bool:
+    """Whether a cell may hold `part`: a search of the bytes, far quicker than one of each cell."""
+    chunks = getattr(texts, "chunks", [texts])
+    return any(part in bytes(chunk.buffers()[2] or b"") for chunk in chunks)
+
+
 def containing(texts: Any, part: str) -> Iterator[tuple[int, str]]:
     """The cells that hold `part`, with their places."""
-    hit = pc.match_substring(texts, part)
-    return zip(_where(hit).tolist(), texts.filter(hit).to_pylist(), strict=True)
+    if holds(texts, part.encode()):
+        hit = pc.match_substring(texts, part)
+        yield from zip(_where(hit).tolist(), texts.filter(hit).to_pylist(), strict=True)
 
 
 def marked_cells(texts: Any) -> Iterator[tuple[int, str]]:
     """With their places, the first cells of each kind that could show the decimal mark."""
     for mark in ".,":
-        places = _where(hit := pc.match_substring(texts, mark))
-        if len(places):
+        if holds(texts, mark.encode()):
+            places = _where(hit := pc.match_substring(texts, mark))
             marked = texts.filter(hit)
             either = pc.match_substring_regex(marked, _EITHER_MARK)
             for kind in (either, pc.and_not(pc.match_substring_regex(marked, _MARKED), either)):
@@ -101,10 +103,12 @@ def _plain_numbers(texts: Any, mark: Mark) -> Floats:
     if b" " in characters:
         texts = pc.ascii_trim_whitespace(texts)
     pointed = pc.replace_substring(texts, ",", ".") if mark == "," else texts
-    if not characters.translate(None, f"0123456789-{mark}".encode()):
+    if not characters.translate(None, f"0123456789-+eE{mark}".encode()):
         ends = np.frombuffer(offsets, np.int32)[texts.offset :][: len(texts) + 1]
-        starts, codes = ends[:-1][np.diff(ends) > 1], np.frombuffer(characters, np.uint8)
-        if not ((codes[starts] == ord("0")) & (codes[starts + 1] >= ord("0"))).any():
+        codes = np.frombuffer(characters + b"..", np.uint8)
+        zeros = np.flatnonzero(codes[ends[:-1]] == ord("0"))
+        second = codes[ends[zeros] + 1]
+        if not ((ends[zeros + 1] - ends[zeros] > 1) & (second >= ord("0"))).any():
             with suppress(pa.ArrowInvalid):
                 return _floats(pointed)
     plain = pc.match_substring_regex(texts, _PLAIN.format(mark))
@@ -113,14 +117,26 @@ def _plain_numbers(texts: Any, mark: Mark) -> Floats:
     return numbers
 
 
+def _of_distinct(texts: Any, mark: Mark) -> Cells:
+    """Ids can be millions, so words that are plainly tidy and no number are taken as they are."""
+    is_word = pc.and_kleene(texts.is_valid(), pc.match_substring_regex(texts, _WORD))
+    words = ("", *texts.filter(is_word).view(pa.string()).to_pylist())
+    plain = Cells(np.full(len(words) - 1, np.nan), np.arange(1, len(words), dtype="u4"), words)
+    others = Cells.of_values(texts.filter(pc.invert(is_word)).to_pylist(), mark)
+    order = np.argsort(np.append(_where(is_word), _where(pc.invert(is_word))))
+    return joined([part for part in (plain, others) if len(part)])[order]
+
+
 def _of_text(texts: Any, mark: Mark) -> Cells:
     numbers = _plain_numbers(texts, mark)
     rest = np.flatnonzero(~(np.abs(numbers) < EXACT_BELOW))
+    if len(rest) == texts.null_count:
+        return Cells(numbers, np.zeros(len(texts), np.uint8))
     places = pa.Array.from_buffers(pa.int64(), len(rest), [None, pa.py_buffer(rest)])
     # As bytes, since a Parquet file can hold strings that are not UTF-8.
     encoded = texts.take(places).view(pa.binary()).dictionary_encode(null_encoding="encode")
-    others = Cells.of_values(encoded.dictionary.to_pylist(), mark)[np.from_dlpack(encoded.indices)]
-    codes = np.zeros(len(texts), others.codes.dtype)
+    others = _of_distinct(encoded.dictionary, mark)[np.from_dlpack(encoded.indices)]
+    codes = np.zeros(len(texts), np.min_scalar_type(len(others.words)))
     numbers[rest], codes[rest] = others.numbers, others.codes
     return Cells(numbers, codes, others.words)
 

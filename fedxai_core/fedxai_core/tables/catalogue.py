@@ -142,6 +142,7 @@ class Catalogue(Value, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def round_figure(least: float) -> int:
-    """The first of 1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30, ... that is `least` or more."""
-    figures = (int(step * 10**power) for power in range(9) for step in (1, 1.5, 2, 3, 4, 5, 6, 8))
+    """The first of ..., 80, 100, 125, 150, 200, 250, 300, 400, ... that is `least` or more."""
+    steps = 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8
+    figures = (int(step * 10**power) for power in range(9) for step in steps)
     return next(figure for figure in figures if figure >= least)

@@ -105,17 +105,19 @@ class Cells:
 
     @cached_property
     def keys(self) -> list[str]:
-        return list(map(fold, self.words))
+        # Words are tidy, so where they are ASCII only their case is left to fold.
+        text = "\n".join(self.words)
+        return text.lower().split("\n") if text.isascii() else list(map(fold, self.words))
 
     @property
     def blank(self) -> Bools:
         blank: Bools = np.isnan(self.numbers) & (self.codes == 0)
         return blank
 
-    @property
+    @cached_property
     def absent(self) -> Bools:
         """Blank, or a word such as n/a."""
-        marker = np.array([bool(MISSING_WORDS.fullmatch(word)) for word in self.keys])
+        marker = np.fromiter(map(bool, map(MISSING_WORDS.fullmatch, self.keys)), bool)
         absent: Bools = self.blank | marker[self.codes]
         return absent
 
@@ -179,10 +181,8 @@ class Cells:
 
     def labels(self) -> NDArray[np.uint64]:
         """Equal for equal cells, in any file and process. All blank cells share one."""
-        digests = b"".join(
-            hashlib.blake2b(word.encode(errors="replace"), digest_size=8).digest()
-            for word in self.keys
-        )
+        keys = "\n".join(self.keys).encode(errors="replace").split(b"\n")
+        digests = b"".join([hashlib.blake2b(key, digest_size=8).digest() for key in keys])
         of_words = np.frombuffer(digests, "<u8")[self.codes]
         is_word = np.isnan(self.numbers) | (self.codes > 0)
         # Adding zero turns -0.0 into 0.0.

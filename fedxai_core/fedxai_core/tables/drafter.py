@@ -32,7 +32,8 @@ def held_by(votes: Votes, persons: Ints, floor: int) -> list[str]:
     same = np.zeros(count, np.int64)
     for place in np.argsort(-rows, kind="stable")[: np.count_nonzero(rows)].tolist():
         same[place] = first.setdefault(fold(votes.spellings[place]), place)
-    pairs = np.unique(persons[votes.held >= 0] * count + same[held])
+    pairs = np.sort(persons[votes.held >= 0] * count + same[held])
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
     holders = np.bincount(pairs % max(count, 1), minlength=count)
     order = np.argsort(-holders, kind="stable")[: np.count_nonzero(holders >= floor)]
     return [votes.spellings[place] for place in order]

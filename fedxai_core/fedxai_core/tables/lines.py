@@ -1,10 +1,10 @@
 """The client's reader of text. Each line is read on its own, by a dialect that the owner states.
 
 Claim: a line of any bytes below the header adds at most one row, changes no other, and raises
-nothing. Only a line feed ends a line. A line is dropped if it is too long, if it holds a carriage
-return before its end, or if it leaves a quote open, so the parser is in the same state at the
-start of every line. It drops a line with another number of cells. Bytes that do not decode are
-spelt out, within their cell.
+nothing. Only a line feed ends a line: a carriage return within one counts as a space. A line is
+dropped if it is too long, if it leaves a quote open, or if it has another number of cells. Lines
+are parsed together only where the parser finds one record in each, so it is in the same state at
+the start of every line. Bytes that do not decode are spelt out, within their cell.
 """
 
 import csv
@@ -12,24 +12,25 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from fedxai_core import limits
 from fedxai_core.errors import require
 from fedxai_core.schema import fold
-from fedxai_core.tables.arrow import parse_text, split_lines
+from fedxai_core.tables.arrow import parse_text
 from fedxai_core.tables.catalogue import Dialect
 
 LONGEST_LINE = 2**20
+_PIECES_IN_A_BLOCK = 4
 
 
 class Lines:
-    """The named columns of a file, in blocks. `dropped` counts the lines that were no row."""
+    """The named columns of a file, in blocks. `too_long` counts the lines left out of them."""
 
     def __init__(self, file: IO[bytes], dialect: Dialect, names: Sequence[str]) -> None:
         self._file, self._encoding = file, dialect.encoding
         self._separator = "\t" if dialect.separator == "tab" else dialect.separator
-        self.dropped = 0
+        self.too_long = 0
         header = self._header(dialect)
         self._width = len(header)
         for name in names:
@@ -37,9 +38,6 @@ class Lines:
             require(count, f"the data has no column {name!r}")
             require(count == 1, f"the data has the column {name!r} twice")
         self._places = [header.index(fold(name)) for name in names]
-        separator = f"\\x{ord(self._separator):02x}"
-        cell = rf'(?:"(?:[^"\r]|"")*"[^"\r{separator}]*|[^"\r{separator}][^\r{separator}]*|)'
-        self._closed = rf"^{cell}(?:{separator}{cell})*$"
 
     def _header(self, dialect: Dialect) -> list[str]:
         if dialect.width:
@@ -56,35 +54,48 @@ class Lines:
         limits.check(len(names), limits.COLUMNS, "columns")
         return list(map(fold, names))
 
-    def __iter__(self) -> Iterator[list[Any]]:
+    def parse(self, block: bytes) -> tuple[list[Any], int]:
+        """The named columns of one of the `blocks`, and how many of its lines were no row."""
+        if not block.isascii():
+            block = block.decode(self._encoding, "backslashreplace").encode()
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b" ")
+        tables, dropped = self._records(block.removesuffix(b"\n"))
+        table = pa.concat_tables(tables or self._records(b"")[0])
+        return [table[str(place)] for place in self._places], dropped
+
+    def _records(self, text: bytes) -> tuple[list[Any], int]:
+        """Where an open quote has joined lines, each half is parsed apart, down to that line."""
+        ragged: list[str] = []
+
+        def skip(row: Any) -> str:
+            ragged.append(row.text)
+            return "skip"
+
+        # An empty line follows, which an open quote on the last line would take in.
         wanted = sorted(set(self._places))
-        for block in self._blocks():
-            text = block.decode(self._encoding, "backslashreplace").encode()
-            table = parse_text(self._sound(text), self._separator, self._width, wanted, self._drop)
-            yield [table[str(place)] for place in self._places]
+        table = parse_text(text + b"\n\n", self._separator, self._width, wanted, skip)
+        if b'"' not in text or len(table) + len(ragged) == text.count(b"\n") + 2:
+            return [table[:-1]], sum(bool(row.strip(f"{self._separator} \x1a")) for row in ragged)
+        if (cut := max(text.rfind(b"\n", 0, len(text) // 2), text.find(b"\n"))) < 0:
+            return [], 1
+        (first, some), (second, more) = self._records(text[:cut]), self._records(text[cut + 1 :])
+        return first + second, some + more
 
-    def _drop(self, row: Any) -> str:
-        self.dropped += bool(row.text.strip(f"{self._separator} \x1a"))
-        return "skip"
-
-    def _blocks(self) -> Iterator[bytes]:
-        """Whole lines. Only a block's last line can be too long, and it is never held whole."""
-        while block := self._file.read(LONGEST_LINE):
-            block += self._file.readline(LONGEST_LINE + 1)
-            start = block.rfind(b"\n", 0, -1) + 1
-            if len(block) - start - block.endswith(b"\n") >= LONGEST_LINE:
-                self.dropped += 1
-                rest, block = block, block[:start]
+    def blocks(self) -> Iterator[bytes]:
+        """Whole lines. One that is too long is never held whole."""
+        pieces: list[bytes] = []
+        while piece := self._file.read(LONGEST_LINE):
+            # Only its last line can be too long.
+            piece += self._file.readline(LONGEST_LINE + 1)
+            start = piece.rfind(b"\n", 0, -1) + 1
+            if len(piece) - start - piece.endswith(b"\n") >= LONGEST_LINE:
+                self.too_long += 1
+                rest, piece = piece, piece[:start]
                 while rest and not rest.endswith(b"\n"):
                     rest = self._file.readline(LONGEST_LINE)
-            yield block
-
-    def _sound(self, text: bytes) -> bytes:
-        """Without the lines that could run into the next, or pass for two."""
-        text = (text + b"\n").replace(b"\r\n", b"\n") if b"\r" in text else text
-        if b'"' not in text and b"\r" not in text:
-            return text
-        lines = split_lines(text)
-        closed = lines.filter(pc.match_substring_regex(lines, self._closed))
-        self.dropped += len(lines) - len(closed)
-        return text if len(closed) == len(lines) else b"\n".join(closed.to_pylist())
+            pieces.append(piece)
+            if len(pieces) == _PIECES_IN_A_BLOCK:
+                yield b"".join(pieces)
+                pieces = []
+        yield b"".join(pieces)

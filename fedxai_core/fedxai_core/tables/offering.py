@@ -48,7 +48,7 @@ def draft_catalogue(table: Table, person: str | None, read: Dialect) -> tuple[Ca
         person_column=person,
         rows_per_person=min(round_figure(max(10, 2 * usual)), 1000) if person else None,
         each_row_is_a_person=not person,
-        slots=min(round_figure(max(100, 1.5 * kept.sum())), limits.ROWS),
+        slots=min(round_figure(max(100, 1.25 * kept.sum())), limits.ROWS),
         read=read,
         columns=tuple(map(CatalogueColumn.of, columns)),
     )

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedxai_core.codec import Bools, Ints
+from fedxai_core.codec import Bools, Floats, Ints
 from fedxai_core.limits import ROW_FLOOR
 from fedxai_core.offer import Kind
 from fedxai_core.schema import Column, fold
@@ -68,7 +68,7 @@ def names_persons(name: str) -> bool:
 def repeats(cells: Cells) -> bool:
     """Whether more than a few stray ids stand on a second row."""
     labels = cells.labels()[~cells.absent]
-    distinct = len(np.unique(labels))
+    distinct = len(np.unique_counts(labels).counts)
     return distinct > 2 and len(labels) - distinct > max(2, distinct / 20)
 
 
@@ -91,7 +91,7 @@ class Profile:
         return tuple(found[key] for key in sorted(found) if MISSING_WORDS.fullmatch(key))
 
     def _matching(self, pattern: re.Pattern[str]) -> int:
-        return int(self._held[[bool(pattern.match(key)) for key in self.cells.keys]].sum())
+        return int(self._held[list(map(bool, map(pattern.match, self.cells.keys)))].sum())
 
     @cached_property
     def levels(self) -> Votes:
@@ -107,16 +107,25 @@ class Profile:
     @cached_property
     def codes(self) -> Votes:
         """The cells that hold a number which often stands for no value."""
-        held = np.full(len(self.cells), -1)
-        for place in np.flatnonzero(np.isin(MISSING_CODES, self.values)):
+        held = np.full(len(self.cells), -1, np.int8)
+        for place in np.flatnonzero(np.isin(MISSING_CODES, self.values[self._is_listed])):
             held[self.cells.numbers == MISSING_CODES[place]] = place
         return Votes(list(map(spell, MISSING_CODES)), held)
+
+    @cached_property
+    def _is_listed(self) -> Bools:
+        return np.isin(self.values, MISSING_CODES)
+
+    @cached_property
+    def _ends(self) -> Floats:
+        """The lowest and highest numbers that are no such code, in order."""
+        rest = np.repeat(self.values[~self._is_listed], self.counts[~self._is_listed])
+        return np.delete(rest, slice(6, -6))
 
     def stands_apart(self, code: float) -> bool:
         """Whether a code such as -200 or 999 lies far outside the other values."""
         count = int(self.counts[self.values == code].sum())
-        rest = np.sort(self.numbers[~np.isin(self.numbers, MISSING_CODES)])
-        strays = min(5, count // 10)
+        rest, strays = self._ends, min(5, count // 10)
         if len(rest) <= 2 * strays:
             return False
         low, high = float(rest[strays]), float(rest[-1 - strays])

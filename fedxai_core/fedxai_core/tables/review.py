@@ -112,7 +112,7 @@ def duplicates(table: Table) -> Iterator[str]:
         _, which, counts = np.unique(table.labels(name), return_inverse=True, return_counts=True)
         hashes += random.integers(2**64, size=len(counts), dtype=np.uint64)[which]
         chance *= float(((counts / max(len(table), 1)) ** 2).sum())
-    copies = len(table) - len(np.unique(hashes))
+    copies = len(table) - len(np.unique_counts(hashes).counts)
     if copies > max(1, len(table) / 200, 10 * chance * len(table) ** 2 / 2):
         yield (
             f"{plural(copies, 'row')} of {len(table):,} are duplicates of an earlier row. Where "

@@ -91,7 +91,7 @@ def sample_table(site: int, sites: int = 5) -> Table:
 
 def sample_catalogue(site: int, sites: int = 5, *, of_csv: bool = False) -> Catalogue:
     """For `sample_table`, or else, with room to grow, for `sample_csv`."""
-    slots = round_figure(len(sample_table(site, sites)) * (1.5 if of_csv else 1))
+    slots = round_figure(len(sample_table(site, sites)) * (1.25 if of_csv else 1))
     offered = tuple(map(CatalogueColumn.of, _ALL))
     return Catalogue(version=1, each_row_is_a_person=True, slots=slots, columns=offered)
 

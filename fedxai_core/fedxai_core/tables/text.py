@@ -15,8 +15,10 @@ import pyarrow as pa
 
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import plural
+from fedxai_core.parallel import SPAN_ROWS, over_spans
 from fedxai_core.tables.arff import is_arff, read_arff
-from fedxai_core.tables.arrow import cells_of, containing, marked_cells, parse_text
+from fedxai_core.tables.arrow import cells_of, containing, holds, marked_cells, parse_text
+from fedxai_core.tables.cells import Cells
 from fedxai_core.tables.layout import HEAD_LINES, assemble, filled, find_header, names_in
 from fedxai_core.tables.numbers import find_mark, is_number
 from fedxai_core.tables.options import Mark, ReadOptions
@@ -52,19 +54,27 @@ def read_text(data: bytes, source: str, options: ReadOptions, form: str = "text"
     body = text[sum(map(len, lines[:above])) :].encode()
     del text
     columns, line_of, notes = _body(body, separator, width, above, options.skip_ragged)
+    del body
     mark: Mark = options.decimal or "."
     # Where no cell can hold a comma, there is nothing to find out.
-    if not options.decimal and (separator == ";" or (b"," if separator != "," else b'"') in body):
-        marked = sorted(cell for column in columns for cell in marked_cells(column))
+    if not options.decimal and (separator == ";" or any(holds(c, b",") for c in columns.values())):
+        marked = sorted(cell for column in columns.values() for cell in marked_cells(column))
         mark = find_mark(((line_of[row], cell) for row, cell in marked), separator != ";")
-    del body
     dialect = {"format": form, "encoding": encoding, "separator": shown, "header": str(header)}
-    cells = [cells_of(columns.pop(0), mark) for _ in range(width)]
+
+    def typed(places: slice) -> list[Cells]:
+        # Each column's text is let go as soon as it is read.
+        return [cells_of(columns.pop(place), mark) for place in range(width)[places]]
+
+    span = 1 if len(line_of) > SPAN_ROWS else width
+    cells = [column for part in over_spans(typed, width, span) for column in part]
     return assemble(names, cells, source, dialect | {"decimal": mark}, options, notes)
 
 
 def _encoding(data: bytes) -> str:
     known = ["utf_8", "utf_16", "cp1252"]
+    if data.isascii():
+        return "utf-8"
     match = charset_normalizer.from_bytes(data, cp_isolation=known, threshold=math.inf).best()
     if match is None:
         raise FedxaiError(_NOT_TEXT)
@@ -116,7 +126,7 @@ def _width(names: Sequence[str] | None, body: Sequence[Sequence[str]]) -> int:
 
 def _body(
     body: bytes, separator: str, width: int, above: int, skip_ragged: bool
-) -> tuple[list[Any], Any, list[str]]:
+) -> tuple[dict[int, Any], Any, list[str]]:
     """The columns as Arrow's strings, each row's line, and notes."""
     passed: list[Any] = []
 
@@ -135,15 +145,14 @@ def _body(
     require(closed, f"line {last} opens a quote that is never closed")
     ragged = [row for row in passed if row.text.strip(f"{separator} \t\x1a,;")]
     broken = [(above + row.number - 1, row.text) for row in ragged if "\n" in row.text]
-    if b'"' in body:
-        broken += [(line_of[at], cell) for c in table.columns for at, cell in containing(c, "\n")]
+    broken += [(line_of[at], cell) for c in table.columns for at, cell in containing(c, "\n")]
     for line, text in broken:
         # Between two stray quotes, whole rows would vanish into one cell.
         cells = text.split("\n")[1].split(separator)
         swallowed = len(cells) == width and any(map(is_number, cells))
         require(not swallowed, f"line {line} opens a quote that takes in a row")
     if not ragged:
-        return table.columns, line_of, []
+        return dict(enumerate(table.columns)), line_of, []
     first = above + ragged[0].number - 1
     require(
         skip_ragged,
@@ -152,4 +161,4 @@ def _body(
         "--skip-ragged",
     )
     count = plural(len(ragged), "ragged line")
-    return table.columns, line_of, [f"left out {count}, from line {first} on"]
+    return dict(enumerate(table.columns)), line_of, [f"left out {count}, from line {first} on"]
