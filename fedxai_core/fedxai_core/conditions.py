@@ -65,7 +65,7 @@ def _comparison(column: OfferedColumn, relation: Any, operand: str) -> Compariso
     if math.isnan(value) or "," in operand or operand[0] in LIMIT_SIGNS:
         example = "a date such as 2024-01-31" if column.kind == "date" else "a number such as 18.5"
         raise FedxaiError(f"{what} needs {example}, and not {operand!r}")
-    return Comparison(column.name, relation, value)
+    return Comparison(column.name, relation, value, date=column.kind == "date")
 
 
 def _levels(column: OfferedColumn, operand: str) -> tuple[str, ...]:

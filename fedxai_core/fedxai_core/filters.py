@@ -11,13 +11,14 @@ MOST_COMPARISONS = 16
 
 
 class Comparison(Value, frozen=True, omit_defaults=True):
-    """A number or a date (in days since 1970) is compared with `value`. A category "is" or "is
+    """A number, or a `date` in days since 1970, is compared with `value`. A category "is" or "is
     not" one of `levels`. A missing cell passes no comparison."""
 
     column: str
     relation: Literal["<", "<=", ">", ">=", "is", "is not"]
     value: float | None = None
     levels: tuple[str, ...] = ()
+    date: bool = False
 
     def __post_init__(self) -> None:
         what = f"the filter on {self.column!r}"

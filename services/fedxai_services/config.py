@@ -1,7 +1,9 @@
 """The YAML files that configure each party. Paths in them are relative to the file."""
 
+import re
 import shlex
 from abc import ABC
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -78,6 +80,10 @@ class Database(Value, frozen=True, kw_only=True):
             "alone, with no average, rank or LIMIT across persons: if that is so, state "
             "`eachRowIsFromOnePerson: true`",
         )
+        require(
+            not re.search(r"://[^/@:]*:[^@]*@|[?&](password|pwd)=", self.url, re.IGNORECASE),
+            "take the password out of the `url`, and give `passwordFile`",
+        )
 
 
 class Data(Value, frozen=True):
@@ -138,16 +144,13 @@ def _refuse_old_keys(document: Any, path: Path) -> None:
     old = [f"`policy.{key}`" for key in ("personColumn", "maxRowsPerPerson") if key in policy]
     if old := old + ["`data.read`"] * ("read" in data):
         file = data.get("file") and path.parent / str(data["file"])
-        command = drafting_command(file, policy.get("personColumn"))
-        read = data["read"] if isinstance(data.get("read"), dict) else {}
-        for key, value in read.items():
-            if key != "skipRagged":
-                command += f" --{key} {shlex.quote(str(value))}"
-            elif value:
-                command += " --skip-ragged"
+        options = []
+        for key, value in (data["read"] if isinstance(data.get("read"), dict) else {}).items():
+            options += ["--skip-ragged"] * bool(value) if key == "skipRagged" else [f"--{key}={value}"]
+        advice = how_to_draft(file, policy.get("personColumn"), options)
         raise FedxaiError(
-            f"{path}: the catalogue has replaced {' and '.join(old)}. Draft one with `{command}`, "
-            "read it, name it under `data.catalogue`, and remove the old keys"
+            f"{path}: the catalogue has replaced {' and '.join(old)}. {advice}. Then remove the "
+            "old keys"
         )
 
 
@@ -203,9 +206,13 @@ def catalogue_yaml(catalogue: Catalogue) -> bytes:
     )
 
 
-def drafting_command(file: object, person_column: str | None = None) -> str:
-    person = "--person-column COLUMN (or --each-row-is-a-person)"
-    if person_column:
-        person = f"--person-column {shlex.quote(str(person_column))}"
-    source = shlex.quote(str(file)) if file else "--config CLIENT.yaml"
-    return f"fedxai data check {source} --catalogue-out catalogue.yaml {person}"
+def how_to_draft(file: object, person_column: object = None, options: Sequence[str] = ()) -> str:
+    """The advice in an error that asks for a catalogue."""
+    source = [str(file)] if file else ["--config", "CLIENT.yaml"]
+    person = ["--person-column", str(person_column)] if person_column else []
+    command = shlex.join([*source, "--catalogue-out", "catalogue.yaml", *person, *options])
+    adding = "" if person else " and --person-column COLUMN or --each-row-is-a-person"
+    return (
+        f"Draft one with `fedxai data check {command}`{adding}, read it, and name it under "
+        "`data.catalogue`"
+    )

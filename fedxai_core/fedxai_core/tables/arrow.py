@@ -19,24 +19,24 @@ from fedxai_core.tables.cells import EXACT_BELOW, Cells, joined
 from fedxai_core.tables.options import DateOrder, Mark
 
 _PLAIN = r"^[-+]?(0|[1-9]\d*)([{}]\d*)?([eE][-+]?\d+)?$"
-_WORD = r"^[!-~]*[A-DF-Za-df-z][!-~]*$"
+_WORD = r"^([!-~]*[A-DF-Za-df-z]|\d{4}-\d\d-\d\d( \d)?)[!-~]*$"
 _MARKED = r"^[^\pL]*\d[^\pL]*([eE][-+]?\d+)?$"
 _EITHER_MARK = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
-def parse_text(text: bytes, separator: str, width: int, wanted: Sequence[int], ragged: Any) -> Any:
+def parse_text(text: Any, separator: str, width: int, wanted: Sequence[int], ragged: Any) -> Any:
     """The `wanted` columns of UTF-8 `text`, as a table of strings named "0", "1", ... An empty line
-    is a row of nulls. `ragged` gets each row that has not `width` cells, and returns "skip"; it
-    counts rows from 2."""
+    is a row of nulls, and one is added at the end, unless an open quote takes it in. `ragged` gets
+    each row that has not `width` cells, and returns "skip"; it counts rows from 2."""
     names = [str(place) for place in range(width)]
     # Arrow's threads must hold none of Python's memory. The first line feed keeps Arrow from
     # taking a byte-order mark off whichever line comes first.
-    copy = pa.BufferOutputStream()
-    copy.write(b"\n")
-    copy.write(text)
+    writer = pa.FixedSizeBufferWriter(copy := pa.allocate_buffer(len(text) + 3))
+    for part in (b"\n", text, b"\n\n"):
+        writer.write(part)
     return pyarrow.csv.read_csv(
-        copy.getvalue(),
+        copy,
         pyarrow.csv.ReadOptions(use_threads=False, block_size=2**24, column_names=names),
         pyarrow.csv.ParseOptions(
             delimiter=separator,
@@ -118,7 +118,7 @@ def _plain_numbers(texts: Any, mark: Mark) -> Floats:
 
 
 def _of_distinct(texts: Any, mark: Mark) -> Cells:
-    """Ids can be millions, so words that are plainly tidy and no number are taken as they are."""
+    """Ids and times can be millions, so a word that is plainly tidy and no number is kept as is."""
     is_word = pc.and_kleene(texts.is_valid(), pc.match_substring_regex(texts, _WORD))
     words = ("", *texts.filter(is_word).view(pa.string()).to_pylist())
     plain = Cells(np.full(len(words) - 1, np.nan), np.arange(1, len(words), dtype="u4"), words)

@@ -8,8 +8,10 @@ import hashlib
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from decimal import Decimal
 from functools import cached_property
 from numbers import Integral
 from typing import Literal
@@ -36,7 +38,7 @@ TRUTH = {"true": 1.0, "false": 0.0}
 
 def tidy(text: str) -> str:
     """Trimmed and on one line. Stray separators alone count as blank."""
-    text = " ".join(text.split()).strip("\0")
+    text = " ".join(text.replace("\0", " ").split())
     return text if text.strip(",; ") else ""
 
 
@@ -84,18 +86,21 @@ class Cells:
     def of_values(cls, values: Iterable[object], mark: Mark = ".") -> "Cells":
         """From Python's numbers, strings, dates and None. `mark` is the strings' decimal mark."""
         values = list(values)
-        if set(map(type, values)) <= {float, type(None)}:
-            return cls.of_numbers(np.array(values, np.float64))
-        words, numbers, codes = {"": 0}, [], []
-        strings: dict[str, tuple[float, str]] = {}
-        for value in values:
-            if type(value) is not str:
-                number, word = _cell(value, mark)
-            else:
-                number, word = strings.get(value) or strings.setdefault(value, _cell(value, mark))
-            numbers.append(number)
-            codes.append(words.setdefault(word, len(words)))
-        return cls(np.array(numbers), np.array(codes, np.min_scalar_type(len(words))), tuple(words))
+        kinds = set(map(type, values)) - {type(None)}
+        if kinds <= {float, int, Decimal}:
+            with suppress(OverflowError, ValueError):
+                numbers = np.array(values, np.float64)
+                plain = (np.abs(numbers) < EXACT_BELOW).sum()
+                if kinds <= {float} or plain == sum(value is not None for value in values):
+                    return cls.of_numbers(numbers)
+        which: Indices = slice(None)
+        if kinds == {str}:
+            places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+            which, values = np.fromiter(map(places.__getitem__, values), np.intp), list(places)
+        words, cells = {"": 0}, [_cell(value, mark) for value in values]
+        codes = [words.setdefault(word, len(words)) for _, word in cells]
+        numbers = np.array([number for number, _ in cells])
+        return cls(numbers, np.array(codes, np.min_scalar_type(len(words))), tuple(words))[which]
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -79,6 +79,9 @@ class Drafter:
     def columns(self, room: float = np.inf, whole: str = "") -> list[Column]:
         """At most `room` features in all, for which no level of the column `whole` is cut."""
         categories = [profile for profile, kind in self.chosen if kind == "category"]
+        # No and yes come from a fixed list, so a threshold is not paid for them.
+        pairs = {p: list(pair) for p in categories if self._threshold and (pair := pair_of(p))}
+        categories = [profile for profile in categories if profile not in pairs]
         numbers = [profile for profile, kind in self.chosen if kind == "number"]
         levels, codes = [p.levels for p in categories], [p.codes for p in numbers]
         if self._threshold:
@@ -86,7 +89,7 @@ class Drafter:
         else:
             lists = [held_by(votes, self._persons, self._floor) for votes in levels]
             lists += [held_by(votes, self._persons, 1) for votes in codes]
-        listed = dict(zip(categories + numbers, lists, strict=True))
+        listed = dict(zip(categories + numbers, lists, strict=True)) | pairs
         inputs = [(profile, kind) for profile, kind in self.chosen if profile.name != whole]
         widths = np.array([len(listed[p]) if kind == "category" else 1 for p, kind in inputs])
         most = next((n for n in range(limits.LEVELS, 2, -1) if widths.clip(0, n).sum() <= room), 2)

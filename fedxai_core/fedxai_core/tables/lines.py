@@ -72,9 +72,8 @@ class Lines:
             ragged.append(row.text)
             return "skip"
 
-        # An empty line follows, which an open quote on the last line would take in.
         wanted = sorted(set(self._places))
-        table = parse_text(text + b"\n\n", self._separator, self._width, wanted, skip)
+        table = parse_text(text, self._separator, self._width, wanted, skip)
         if b'"' not in text or len(table) + len(ragged) == text.count(b"\n") + 2:
             return [table[:-1]], sum(bool(row.strip(f"{self._separator} \x1a")) for row in ragged)
         if (cut := max(text.rfind(b"\n", 0, len(text) // 2), text.find(b"\n"))) < 0:

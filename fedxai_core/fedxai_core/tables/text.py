@@ -31,30 +31,23 @@ _NOT_TEXT = "it is in no format that fedxai reads. If it is text, set encoding"
 
 def read_text(data: bytes, source: str, options: ReadOptions, form: str = "text") -> Table:
     encoding = options.encoding or _encoding(data)
-    try:
-        text = io.TextIOWrapper(io.BytesIO(data), encoding).read().lstrip("\ufeff")
-    except LookupError:
-        raise FedxaiError(f"encoding {encoding!r} is not known: try utf-8 or cp1252") from None
-    except UnicodeError:
-        raise FedxaiError(f"it is not all {encoding} text: set encoding") from None
-    lines = io.StringIO(text[: 2**22]).readlines()[: HEAD_LINES + (options.header or 0)]
-    require(lines, "the file is empty")
+    data = _as_utf8(data, encoding)
+    require(lines := _first_lines(data, options), "the file is empty")
     require("\0" not in lines[0], _NOT_TEXT)
     if is_arff(lines):
-        return read_arff(text, source, options)
+        return read_arff(data.decode(), source, options)
     shown = options.separator or _separator(lines)
     separator = "\t" if shown in ("tab", "space") else shown
     if shown == "space":
-        text = "".join("\t".join(_between_spaces(line)) + "\n" for line in text.split("\n"))
-        lines = io.StringIO(text[: 2**22]).readlines()[: len(lines)]
+        data = "\n".join("\t".join(_between_spaces(t)) for t in data.decode().split("\n")).encode()
+        lines = _first_lines(data, options)
     head, ends = zip(*_records(lines, separator), strict=True)
     header = find_header(head, options)
     width = _width(head[header - 1] if header else None, [r for r in head[header:] if filled(r)])
     names, above = names_in(head, header, width), ends[header - 1] if header else 0
-    body = text[sum(map(len, lines[:above])) :].encode()
-    del text
+    body = memoryview(data)[len("".join(lines[:above]).encode()) :]
     columns, line_of, notes = _body(body, separator, width, above, options.skip_ragged)
-    del body
+    del body, data
     mark: Mark = options.decimal or "."
     # Where no cell can hold a comma, there is nothing to find out.
     if not options.decimal and (separator == ";" or any(holds(c, b",") for c in columns.values())):
@@ -84,6 +77,23 @@ def _encoding(data: bytes) -> str:
         "only a part of it is UTF-8: save it again as UTF-8, or set encoding",
     )
     return match.encoding.replace("_", "-")
+
+
+def _as_utf8(data: bytes, encoding: str) -> bytes:
+    """With a line feed at the end of each line, and no byte-order mark."""
+    try:
+        if encoding != "utf-8" or not data.isascii():
+            data = data.decode(encoding).lstrip("\ufeff").encode()
+    except LookupError:
+        raise FedxaiError(f"encoding {encoding!r} is not known: try utf-8 or cp1252") from None
+    except UnicodeError:
+        raise FedxaiError(f"it is not all {encoding} text: set encoding") from None
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def _first_lines(data: bytes, options: ReadOptions) -> list[str]:
+    lines = io.BytesIO(data[: 2**22]).readlines()[: HEAD_LINES + (options.header or 0)]
+    return [line.decode(errors="ignore") for line in lines]
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -125,7 +135,7 @@ def _width(names: Sequence[str] | None, body: Sequence[Sequence[str]]) -> int:
 
 
 def _body(
-    body: bytes, separator: str, width: int, above: int, skip_ragged: bool
+    body: memoryview, separator: str, width: int, above: int, skip_ragged: bool
 ) -> tuple[dict[int, Any], Any, list[str]]:
     """The columns as Arrow's strings, each row's line, and notes."""
     passed: list[Any] = []
@@ -135,8 +145,7 @@ def _body(
         return "skip"
 
     try:
-        # The empty line at the end comes out as a row, unless an open quote takes it in.
-        table = parse_text(body + b"\n\n", separator, width, range(width), pass_over)
+        table = parse_text(body, separator, width, range(width), pass_over)
     except pa.ArrowInvalid:
         raise FedxaiError("it opens a quote that is never closed") from None
     last = above + len(table) + len(passed)

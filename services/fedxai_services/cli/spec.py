@@ -1,7 +1,6 @@
 """The options that describe a job, shared by `simulate`, `job submit` and `audit attack`."""
 
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,7 +9,6 @@ import typer
 from fedxai_services.cli.options import expands
 
 if TYPE_CHECKING:
-    from fedxai_core.spec import JobSpec
     from fedxai_services.job_options import JobOptions
 
 Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="What to predict.")]
@@ -151,42 +149,3 @@ def say(text: str) -> None:
     from fedxai_core.formats import safe
 
     print(safe(text), file=sys.stderr)
-
-
-def listed(options: list[str] | None, known: Iterable[str] = ()) -> list[str]:
-    """Names from an option that is repeated, or has commas. A `known` name may hold a comma."""
-    from fedxai_core.schema import fold
-
-    whole = set(map(fold, known))
-    parts = ([text] if fold(text) in whole else text.split(",") for text in options or ())
-    return [name.strip() for names in parts for name in names if name.strip()]
-
-
-def build_spec(
-    document: Any,
-    method: str | None,
-    epsilon: float | None,
-    exact: bool,
-    holdout: float | None,
-    settings: list[str] | None,
-) -> "JobSpec":
-    from fedxai_core.spec import JobSpec
-    from fedxai_services.config import convert
-
-    whole = job_document(document, method, epsilon, exact, holdout, settings)
-    return convert(whole, JobSpec, Path("the job"))
-
-
-def job_document(
-    document: Any,
-    method: str | None,
-    epsilon: float | None,
-    exact: bool,
-    holdout: float | None,
-    settings: list[str] | None,
-) -> dict[str, Any]:
-    """The options override what `document` says."""
-    from fedxai_services.job_options import document_of, overlaid
-
-    given: JobOptions = {"method": method, "epsilon": epsilon, "exact": exact, "holdout": holdout}
-    return document_of(given | {"settings": overlaid(document, _settings(settings))})

@@ -5,7 +5,7 @@ message itself is the error's cause, for `fedxai doctor`.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -31,16 +31,13 @@ _READ_ONLY = {
     "mariadb": "START TRANSACTION READ ONLY",
     "sqlite": "PRAGMA query_only = ON",
 }
+_TYPED = {"bool", "int2", "int4", "int8", "float4", "float8", "numeric"}
 # A link that dies in silence fails within about two minutes, and does not hang.
 _LIBPQ = {"connect_timeout": "30", "keepalives_idle": "30", "keepalives_interval": "10"}
 
 
 def _engine(database: Database) -> sqlalchemy.Engine:
     url = sqlalchemy.make_url(database.url)
-    require(
-        url.password is None and "password" not in url.query,
-        "take the password out of `data.database.url`, and give `passwordFile`",
-    )
     if database.password_file:
         url = url.set(password=database.password_file.read_text("utf-8").rstrip("\r\n"))
     if url.drivername == "postgresql":
@@ -50,14 +47,25 @@ def _engine(database: Database) -> sqlalchemy.Engine:
     return sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
 
 
-def _dates_as_text(connection: sqlalchemy.Connection) -> None:
-    """PostgreSQL has dates, such as infinity, on which one cell would make psycopg fail."""
+def _no_cell_fails(connection: sqlalchemy.Connection) -> None:
+    """PostgreSQL has values, such as the date infinity, on which psycopg would raise. So all but
+    numbers, truth values and durations arrive as text."""
+    import psycopg
+    from psycopg.types.datetime import IntervalLoader
     from psycopg.types.string import TextLoader
 
-    connection.exec_driver_sql("SET LOCAL DateStyle = ISO")
+    class Durations(IntervalLoader):
+        def load(self, data: Any) -> Any:
+            with suppress(psycopg.DataError):
+                return super().load(data)
+
+    connection.exec_driver_sql("SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres")
     driver: Any = connection.connection.driver_connection
-    for kind in ("date", "time", "timetz", "timestamp", "timestamptz", "json", "jsonb"):
-        driver.adapters.register_loader(kind, TextLoader)
+    for kind in driver.adapters.types:
+        driver.adapters.register_loader(kind.array_oid, TextLoader)
+        if kind.name not in _TYPED:
+            driver.adapters.register_loader(kind.oid, TextLoader)
+    driver.adapters.register_loader("interval", Durations)
 
 
 @contextmanager
@@ -67,7 +75,7 @@ def _result(database: Database) -> Iterator[sqlalchemy.CursorResult[Any]]:
             if statement := _READ_ONLY.get(connection.dialect.name):
                 connection.exec_driver_sql(statement)
             if connection.dialect.driver == "psycopg":
-                _dates_as_text(connection)
+                _no_cell_fails(connection)
             options = {"no_parameters": True, "stream_results": True}
             with connection.exec_driver_sql(database.query, execution_options=options) as result:
                 yield result

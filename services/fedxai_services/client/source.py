@@ -8,8 +8,9 @@ from fedxai_core.errors import FedxaiError
 from fedxai_core.offer import Slots
 from fedxai_core.tables.catalogue import Catalogue
 from fedxai_core.tables.load import Loaded, load_blocks, load_file
+from fedxai_core.tables.offering import shortcomings
 from fedxai_core.tables.sample import sample_catalogue, sample_table
-from fedxai_services.config import Data, drafting_command, load_catalogue
+from fedxai_services.config import Data, how_to_draft, load_catalogue
 from fedxai_services.logs import log
 
 _RETRY_SECONDS = 60
@@ -26,11 +27,8 @@ def catalogue_of(data: Data) -> Catalogue:
         return load_catalogue(data.catalogue)
     if data.sample is not None:
         return sample_catalogue(data.sample.site, data.sample.sites)
-    raise FedxaiError(
-        "the data needs a catalogue, which says what is on offer. Draft one with "
-        f"`{drafting_command(data.file)}`, read it, and name it under "
-        "`data.catalogue`"
-    )
+    advice = how_to_draft(data.file)
+    raise FedxaiError(f"the data needs a catalogue, which says what is on offer. {advice}")
 
 
 def load_rows(data: Data, catalogue: Catalogue) -> Loaded:
@@ -125,6 +123,8 @@ class TableSource:
 
     def _load(self) -> Slots:
         loaded = load_rows(self._data, self.catalogue)
+        if shortcomings(self.catalogue, loaded)[0]:
+            log.warning("the data has no rows, or a column that no row fits: see `doctor`")
         if loaded.nearly_full and self._data.sample is None:
             log.warning("the slots are nearly full: raise `slots` in the catalogue")
         if loaded.unparsed or loaded.anonymous:
