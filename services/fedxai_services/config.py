@@ -146,7 +146,9 @@ def _refuse_old_keys(document: Any, path: Path) -> None:
         file = data.get("file") and path.parent / str(data["file"])
         options = []
         for key, value in (data["read"] if isinstance(data.get("read"), dict) else {}).items():
-            options += ["--skip-ragged"] * bool(value) if key == "skipRagged" else [f"--{key}={value}"]
+            options += (
+                ["--skip-ragged"] * bool(value) if key == "skipRagged" else [f"--{key}={value}"]
+            )
         advice = how_to_draft(file, policy.get("personColumn"), options)
         raise FedxaiError(
             f"{path}: the catalogue has replaced {' and '.join(old)}. {advice}. Then remove the "

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedxai_services.cli import study
 from fedxai_services.cli.check import check, refuse_to_replace
 from fedxai_services.cli.options import reads_tables
 
@@ -17,6 +18,8 @@ app = typer.Typer(
 )
 
 app.command()(check)
+app.command()(study.compare)
+app.command()(study.score)
 
 
 @app.command()
