@@ -20,6 +20,7 @@ from fedxai_security.identity.roster import ROLES, IdentityError, Role, identity
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.jobs import Jobs, NoSuchJob
 from fedxai_services.aggregator.planning import dry_run, member
+from fedxai_services.aggregator.studies import models_for
 from fedxai_services.logs import log
 from fedxai_services.network.transport import chunks
 from fedxai_services.storage.errors import Damaged, Deposed, StorageError
@@ -115,7 +116,8 @@ class Api:
 
     async def Plan(self, request: pb.Submission, context: Context) -> pb.JobPlan:
         async with self._serving(context, "operator"):
-            return await dry_run(self._hub, _spec(request))
+            models_for(spec := _spec(request), self._store)
+            return await dry_run(self._hub, spec)
 
     async def Cancel(self, request: pb.JobName, context: Context) -> pb.Job:
         async with self._serving(context, "operator"):

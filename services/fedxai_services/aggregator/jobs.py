@@ -20,6 +20,7 @@ from fedxai_services.aggregator.hub import Hub, Signal
 from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.promotion import decide, promote_on_upgrade
 from fedxai_services.aggregator.session import Disconnected, Refused, Session
+from fedxai_services.aggregator.studies import models_for
 from fedxai_services.aggregator.training import Training, persist
 from fedxai_services.logs import log
 from fedxai_services.storage.errors import StorageError
@@ -118,6 +119,8 @@ class Jobs:
     ) -> Job:
         Quorum.of(spec, self._hub.trust.roster)
         name, model_name = name or f"job-{secrets.token_hex(4)}", model_name or DEFAULT_MODEL_NAME
+        if not self._store.job(name):
+            models_for(spec, self._store)
         job = self._store.submit(name, spec, submitted_by, model_name, promote)
         log.info("job submitted", job=job.name, by=submitted_by)
         self.announce()

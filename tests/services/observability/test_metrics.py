@@ -10,8 +10,12 @@ from msgspec.structs import replace
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from fedxai_security.audit.ceilings import tpr_ceiling
 from fedxai_security.gate import Gate
 from fedxai_security.ledger.ledger import read_ledger
+from fedxai_security.policy import Policy
+from tests.core.explain.models import made_up
+from tests.handmade import ward_model
 from tests.security.harness import EXACT, PRIVATE, some_rows
 from tests.services.federations import (
     aggregator_thread,
@@ -22,6 +26,7 @@ from tests.services.federations import (
     model_of,
     run_job,
 )
+from tests.services.serving.servers import caller, saved
 
 PARTS = [some_rows(1500, seed) for seed in range(4)]
 # What a process counts for itself, and so starts anew.
@@ -61,11 +66,13 @@ def test_metrics_follow_the_jobs_and_are_the_same_after_a_restart(tmp_path):
         assert seen["fedxai_privacy_model_epsilon row"] == 3
         assert seen["fedxai_leakage_membership_auc"] == model.leakage.auc.value
         assert seen["fedxai_leakage_membership_tpr_high"] == model.leakage.tpr.high
-        assert seen["fedxai_leakage_membership_tpr_ceiling"] == pytest.approx(0.2, abs=0.001)
+        assert seen["fedxai_leakage_membership_tpr_ceiling"] == tpr_ceiling(model)
+        assert seen["fedxai_model_holdout_margin rmse"] == model.headline.margin
+        assert seen["fedxai_privacy_noise_ratio"] > 0.8 and not seen["fedxai_privacy_noise_refuted"]
         assert seen["fedxai_leakage_fewest_rule_rows"] == min(r.rows for r in model.predictor.rules)
         assert seen["fedxai_leakage_smallest_cohort_clients"] == 4
         assert seen["fedxai_client_response_seconds_count c3"] == private.rounds
-        assert scrape(own)["fedxai_phase_duration_seconds_count noise"] == private.rounds
+        assert scrape(own)["fedxai_phase_duration_seconds_count mask"] == private.rounds
 
         exact = run_job(federation, EXACT)
         before, own_before = lasting(metrics), lasting(own)
@@ -120,6 +127,7 @@ def test_refusals_absence_and_leaving_the_roster(tmp_path):
         clients["c1"].stop()
         eventually(lambda: scrape(metrics)["fedxai_clients_connected"] == 3)
         assert scrape(metrics)["fedxai_client_connected c1"] == 0
+        assert having("fedxai_client_away", metrics) == ["fedxai_client_away c1 stopping"]
         assert "fedxai_privacy_epsilon_spent c1 row" in having(" c1", metrics)
         del federation.roles["c1"]
         federation.write_roster()
@@ -154,13 +162,29 @@ def test_a_job_that_cannot_move_stays_stalled_across_a_restart(tmp_path, monkeyp
 
 def test_the_manual_lists_every_metric_with_its_type_labels_and_exporters(tmp_path):
     federation, exported = federation_of(tmp_path, PARTS[:3]), {}
+
+    def note(who, families):
+        for family in families:
+            name = family.name + "_total" * (family.type == "counter")
+            labels = {label for sample in family.samples for label in sample.labels} - {"le"}
+            if name.startswith("fedxai_") and not name.endswith("_created"):
+                known = exported.setdefault(name, (family.type, set(), set()))
+                known[1].update(labels)
+                known[2].add(who)
+
     with in_threads(federation) as (aggregator, clients):
         run_job(federation, replace(EXACT, holdout=0.2))
-        for who, exporter in (("A", aggregator.metrics), ("C", clients["c0"]._metrics)):
-            for family in exporter.describe():
-                name = family.name + "_total" * (family.type == "counter")
-                labels = {label for sample in family.samples for label in sample.labels} - {"le"}
-                exported.setdefault(name, (family.type, labels, set()))[2].add(who)
+        clients["c1"].gate.adopt(Policy(epsilon=20), None)
+        run_job(federation, EXACT)
+        clients["c1"].stop()
+        eventually(lambda: having("ledger_change", aggregator.metrics))
+        eventually(lambda: having("client_away", aggregator.metrics))
+        note("A", aggregator.metrics.describe())
+        note("C", clients["c0"]._metrics.describe())
+    for model in ward_model(), made_up("tsk", "classes"):
+        call = caller(saved(tmp_path, model))
+        call(json={})
+        note("S", text_string_to_metric_families(call("/metrics").text))
     manual = (Path(__file__).parents[3] / "docs/metrics.md").read_text()
     rows = re.findall(r"^\| `(fedxai_\w+)` \| (\w+) \|(.*?)\|(.*?)\|", manual, re.MULTILINE)
     listed = {

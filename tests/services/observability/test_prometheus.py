@@ -1,4 +1,5 @@
-"""A real Prometheus scrapes two real federations: one with the defaults, and one made to leak."""
+"""A real Prometheus scrapes two real federations, one with the defaults and one made to leak, and
+a server of predictions."""
 
 import json
 import math
@@ -12,6 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,8 +22,12 @@ import yaml
 from fedxai_core.schema import Column, Schema
 from fedxai_core.spec import JobSpec, RuleOptions
 from fedxai_security.gate import Gate
+from fedxai_security.policy import Policy
 from fedxai_services.simulation.local import LocalFederation, free_address
+from fedxai_services.simulation.sites import write_site
+from tests.handmade import ward_model
 from tests.services.federations import eventually, finished, in_threads, model_of, run_job
+from tests.services.serving.servers import listening, saved
 
 ROOT = Path(__file__).parents[3]
 FILES = ROOT / "charts/fedxai/files"
@@ -87,8 +93,7 @@ def linear_federation(folder, rows, inputs, target, policy):
     for name in ("c0", "c1", "c2"):
         frame = pd.DataFrame(rng.normal(size=(rows, inputs)), columns=names)
         frame[target] = frame.sum(axis=1) + rng.normal(size=rows)
-        frame.to_csv(folder / f"{name}.csv", index=False)
-        data = {"file": f"{name}.csv"}
+        data = write_site(folder, name, frame)
         clients[name] = {"data": data, "policy": policy, "monitor": free_address()}
     federation = LocalFederation(folder, clients)
     schema = Schema(Column(target), tuple(map(Column, names)))
@@ -107,6 +112,11 @@ def run_under_watch(federation, spec, prometheus):
         return finished(federation, name)
 
 
+def predict(server):
+    rows = [{"age": 30, "ward": "east"}] * 100
+    httpx.post(f"http://{server}/predict", json={"rows": rows}, trust_env=False).raise_for_status()
+
+
 @pytest.fixture(scope="module")
 def scene(tmp_path_factory, tool):
     folder = tmp_path_factory.mktemp
@@ -114,18 +124,24 @@ def scene(tmp_path_factory, tool):
     careless = {"allowExact": True, "rowFloor": 0}
     leaky, wide, leaky_targets = linear_federation(folder("leaky"), 70, 120, HOSTILE, careless)
     with ExitStack() as stack:
-        namespaces = {"default": targets, "leaky": leaky_targets}
+        server = f"127.0.0.1:{stack.enter_context(listening(saved(folder('s'), ward_model())))}"
+        namespaces = {"default": [*targets, server], "leaky": leaky_targets}
         prometheus = Prometheus(tool("prometheus"), folder("prometheus"), namespaces)
         stack.callback(prometheus.stop)
-        for federation in (default, leaky):
-            stack.enter_context(in_threads(federation))
+        stack.enter_context(in_threads(default))
+        _, clients = stack.enter_context(in_threads(leaky))
+        clients["c0"].gate.adopt(Policy(20, allow_exact=True, row_floor=0), None)
+        predict(server)
         eventually(lambda: prometheus.now("count(fedxai_bytes_total) == 16"))
         job = run_under_watch(default, JobSpec(schema), prometheus)
         spec = JobSpec(wide, exact=True, holdout=0.4, row_floor=0, rules=RuleOptions(max_rules=1))
         models = model_of(default, job), model_of(leaky, run_job(leaky, spec))
         eventually(lambda: prometheus.now("count(fedxai_model_info) == 2"))
         eventually(lambda: "FedxaiExactSumsInUse" in prometheus.firing("leaky"))
-        pages = [default.metrics(address) for address in (*targets[:2], *leaky_targets[:2])]
+        predict(server)
+        shown = *targets[:2], *leaky_targets[:2], server
+        pages = [default.metrics(address) for address in shown]
+        clients["c2"].stop()
         yield SimpleNamespace(prometheus=prometheus, models=models, pages=pages)
 
 
@@ -134,13 +150,13 @@ def test_promtool_finds_no_fault_in_any_page(scene, tool):
         command = [tool("promtool"), "check", "metrics"]
         run = subprocess.run(command, input=page, capture_output=True, text=True)
         assert (run.returncode, run.stdout + run.stderr) == (0, "")
-    assert sum("\nprocess_resident_memory_bytes " in page for page in scene.pages) == 2
+    assert sum("\nprocess_resident_memory_bytes " in page for page in scene.pages) == 3
 
 
 def test_the_leaky_model_sets_off_the_alert_and_the_default_one_does_not(scene):
     default, leaky = (model.leakage.auc for model in scene.models)
     assert leaky.low > 0.6 and abs(default.value - 0.5) < 0.06
-    expected = {"FedxaiLeakageHigh", "FedxaiExactSumsInUse"}
+    expected = {"FedxaiLeakageHigh", "FedxaiExactSumsInUse", "FedxaiPolicyChanged"}
     assert eventually(lambda: scene.prometheus.firing("leaky") == expected)
     assert not scene.prometheus.ever('ALERTS{alertstate="firing", namespace="default"}')
 
@@ -148,7 +164,7 @@ def test_the_leaky_model_sets_off_the_alert_and_the_default_one_does_not(scene):
 def test_every_alert_evaluates_and_names_only_series_that_exist(scene):
     def healthy():
         groups = scene.prometheus.get("rules")["groups"]
-        return [rule["health"] for group in groups for rule in group["rules"]] == ["ok"] * 7
+        return [rule["health"] for g in groups for rule in g["rules"]] == ["ok"] * len(RULES)
 
     assert eventually(healthy)
     for name in {name for rule in RULES for name in re.findall(r"fedxai_\w+", rule["expr"])}:
@@ -192,4 +208,4 @@ def test_each_alert_has_its_runbook_entry():
     headings = re.findall(r"^## (Fedxai\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
     assert headings == [rule["alert"] for rule in RULES]
     for rule in RULES:
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
+        assert rule["annotations"]["runbook_url"] == f"docs/runbook.md#{rule['alert'].lower()}"
