@@ -10,6 +10,7 @@ import pytest
 import sqlalchemy
 import yaml
 from numpy.testing import assert_allclose, assert_array_equal
+from structlog.testing import CapturingLogger
 from typer.testing import CliRunner
 
 from fedxai_core.errors import FedxaiError
@@ -76,8 +77,9 @@ def test_a_million_rows(server):
     assert_allclose(np.nanmean(slots.values, axis=1), [500_000.5, 125_000.125])
 
 
-def test_a_connection_dropped_amid_the_rows_keeps_the_rows_before(server, capfd):
+def test_a_connection_dropped_amid_the_rows_keeps_the_rows_before(server, monkeypatch):
     connection, source = server
+    monkeypatch.setattr("fedxai_services.client.source.log", log := CapturingLogger())
     connection.execute("CREATE TABLE t AS SELECT 1 AS x, 0 AS pause, 30000 AS size")
     query = """SELECT x, pg_sleep(CASE n WHEN 25000 THEN pause ELSE 0 END)
                FROM t, generate_series(1, size) AS n"""
@@ -90,7 +92,7 @@ def test_a_connection_dropped_amid_the_rows_keeps_the_rows_before(server, capfd)
     reload.start()
     eventually(lambda: connection.execute(drop).fetchone())
     reload.join()
-    assert rows.current() is before and "rows before stay" in capfd.readouterr().err
+    assert rows.current() is before and "rows before stay" in str(log.calls)
     connection.execute("UPDATE t SET pause = 0")
     rows.refresh()
     assert np.nansum(rows.current().values) == 60_000

@@ -1,10 +1,10 @@
 """A client's file as it changes, and the settings that name it."""
 
-import json
 import shlex
 
 import pytest
 import yaml
+from structlog.testing import CapturingLogger
 from typer.testing import CliRunner
 
 from fedxai_core.errors import FedxaiError
@@ -38,11 +38,12 @@ def test_a_file_is_read_again_once_it_has_stopped_changing(site):
     assert source.current().filled.sum() == 5 and source.current().offer == offer
 
 
-def test_the_log_has_causes_and_no_cell_or_count(site, capfd):
+def test_the_log_has_causes_and_no_cell_or_count(site, monkeypatch):
     file, source = site
+    monkeypatch.setattr("fedxai_services.client.source.log", log := CapturingLogger())
     file.write_text("x\n" + "Jane\n" * 10 + "Jane,Doe\n")
     settle(source)
-    text = str([json.loads(line) | {"time": ""} for line in capfd.readouterr().err.splitlines()])
+    text = str(log.calls)
     assert "nearly full" in text and "do not parse" in text and "no row fits" in text
     assert "Jane" not in text and not any(map(str.isdigit, text))
     file.write_text("Jane\n1\n")
