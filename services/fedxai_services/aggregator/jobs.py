@@ -21,13 +21,13 @@ from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.promotion import decide, promote_on_upgrade
 from fedxai_services.aggregator.session import Disconnected, Refused, Session
 from fedxai_services.aggregator.studies import models_for
-from fedxai_services.aggregator.training import Training, persist
+from fedxai_services.aggregator.training import Training, persist, unit_of
 from fedxai_services.logs import log
 from fedxai_services.storage.errors import StorageError
 from fedxai_services.storage.jobs import DEFAULT_MODEL_NAME, Ending, Holdout, Job, Promote, Result
 from fedxai_services.storage.store import Store
 
-_CLOSE_SECONDS = 5
+_CLOSE_SECONDS, _RECEIPTS_SECONDS = 5, 15
 
 
 class NoSuchJob(FedxaiError):
@@ -70,7 +70,7 @@ class Jobs:
             phase=job.phase,
             method=job.spec.task,
             epsilon=None if job.spec.exact else job.spec.epsilon,
-            unit=job.result.unit if job.ended_at else self._unit(clients),
+            unit=job.result.unit if job.ended_at else unit_of(self._hub, clients),
             step=self._step if job.name == self._current and not job.ended_at else "",
             rounds=job.rounds,
             error=job.error,
@@ -86,11 +86,6 @@ class Jobs:
             started_at=job.started_at,
             ended_at=job.ended_at,
         )
-
-    def _unit(self, clients: list[str]) -> str:
-        """A client without a person column has stated that each of its rows is another person."""
-        heads = [head for name, head in self._hub.heads.items() if name in clients or not clients]
-        return "person" if any(h.link.record.standing.unit == "person" for h in heads) else "row"
 
     def _absent(self, clients: list[str]) -> tuple[str, ...]:
         """Nobody counts as absent before the first sum."""
@@ -147,7 +142,7 @@ class Jobs:
         job = self.get(name)
         clients = job.clients.split()
         by, why_not = decide(self._store, job, holdout) if model else ("", "")
-        result = Result(holdout, self._absent(clients), why_not, self._unit(clients))
+        result = Result(holdout, self._absent(clients), why_not, unit_of(self._hub, clients))
         self._store.end(name, phase, error, model, result, by)
 
     def announce(self) -> None:
@@ -164,7 +159,7 @@ class Jobs:
         while True:
             waiting = self._store.unfinished()
             if not waiting:
-                await self.changed.wait()
+                await self._idle()
                 continue
             self._current, self._step = waiting[0].name, "starting"
             self._task = asyncio.create_task(self._run(waiting[0]))
@@ -175,9 +170,17 @@ class Jobs:
             if not self._task.cancelled():
                 self._task.result()
             self._show("closing")
-            await asyncio.gather(*map(self._close_in_time, self._hub.sessions.values()))
+            await self._close_all()
             self._current = ""
             self.announce()
+
+    async def _idle(self) -> None:
+        """Fetches receipts now and then, since a client's owner may change its policy unasked."""
+        due = time.monotonic() + _RECEIPTS_SECONDS
+        while not self._store.unfinished():
+            if (left := due - time.monotonic()) <= 0:
+                return await self._close_all()
+            await self.changed.wait(left)
 
     async def _run(self, job: Job) -> None:
         log.info("job resumed" if job.terms else "job started", job=job.name)
@@ -197,10 +200,10 @@ class Jobs:
         await persist(end, self._show)
         log.info("job succeeded", job=job.name)
 
-    async def _close_in_time(self, session: Session) -> None:
+    async def _close_all(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLOSE_SECONDS):
-                await self.close(session)
+                await asyncio.gather(*map(self.close, self._hub.sessions.values()))
 
     async def close(self, session: Session) -> None:
         """Between jobs: closes whichever job the client has open, and fetches its receipts."""

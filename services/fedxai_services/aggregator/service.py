@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 import grpc
 from prometheus_client import CollectorRegistry
@@ -23,6 +24,9 @@ from fedxai_services.network.trust import REFRESH_SECONDS, Trust
 from fedxai_services.observability.monitor import monitoring
 from fedxai_services.storage.store import Store
 from fedxai_services.storage.tables import Engine
+
+if TYPE_CHECKING:
+    from fedxai_services.aggregator.trainingjobs import Controller
 
 # One connection cannot crowd out the others.
 _STREAMS_PER_CONNECTION = 32
@@ -80,12 +84,15 @@ class Aggregator:
             self.metrics.read_receipts()
 
     async def _run_training_jobs(self) -> None:
-        if self._config.kubernetes:
+        def controller(release: str) -> "Controller":
             from fedxai_services.aggregator.trainingjobs import Controller
             from fedxai_services.kube.api import Namespace
 
-            namespace, release = Namespace.of_pod(retries=1), self._config.kubernetes.release
-            await Controller(namespace, release, self.jobs, self.store).run()
+            return Controller(Namespace.of_pod(retries=1), release, self.jobs, self.store)
+
+        if self._config.kubernetes:
+            # Loading Kubernetes' client takes seconds, in which a leader must not fall silent.
+            await (await asyncio.to_thread(controller, self._config.kubernetes.release)).run()
 
     def _server(self) -> grpc.aio.Server:
         streams = "grpc.max_concurrent_streams", _STREAMS_PER_CONNECTION

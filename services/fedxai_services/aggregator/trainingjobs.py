@@ -93,11 +93,17 @@ class Controller:
             stop.set()
 
     def _watch(self, loop: asyncio.AbstractEventLoop, stop: threading.Event) -> None:
-        """It only wakes `run`, which lists afresh, so a broken watch misses nothing."""
+        """It only wakes `run`, which lists afresh. While the watch fails, that becomes polling."""
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # the loop has ended
+                loop.call_soon_threadsafe(self._jobs.changed.fire)
+
         while not stop.is_set():
-            with suppress(ApiError, RuntimeError):
+            with suppress(ApiError):
                 for _ in self._namespace.changes():
-                    loop.call_soon_threadsafe(self._jobs.changed.fire)
+                    wake()
+            wake()
             stop.wait(_RETRY_SECONDS)
 
     async def reconcile(self) -> bool:

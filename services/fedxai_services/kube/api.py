@@ -149,6 +149,8 @@ class Namespace:
             yield from kubernetes.watch.Watch().stream(
                 self._custom.list_namespaced_custom_object,
                 *self._jobs,
+                # "Any version". Asked for the newest, a server whose cache lags refuses to watch.
+                resource_version="0",
                 timeout_seconds=_WATCH_SECONDS,
                 _request_timeout=(_CALL_SECONDS, _WATCH_SECONDS + _CALL_SECONDS),
             )

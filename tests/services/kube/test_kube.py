@@ -44,6 +44,8 @@ class Api(BaseHTTPRequestHandler):
         code = self.server.failing.get(self.command) or self.server.failing.get(plural)
         if code:
             self.server.failures += 1
+        elif "watch=true" in self.path.lower():
+            code = 504
         elif self.command == "GET":
             reply = objects.get(name) if name else {"items": list(objects.values())}
             code = 404 if reply is None else 200
@@ -171,7 +173,14 @@ def test_the_aggregator_outlasts_the_api_server(api, federation, monkeypatch):
             assert remote.jobs() == []
         api.failing.clear()
         status = eventually(lambda: api.objects["trainingjobs"]["one"].get("status"))
-    assert status["job"] == "one"
+        assert status["job"] == "one"
+        # This server refuses every watch.
+        api.objects["trainingjobs"].clear()
+        with federation.remote() as remote:
+            eventually(lambda: remote.get("one").phase == "cancelled")
+        time.sleep(3 * trainingjobs._BUSY_SECONDS)
+        api.namespace.create_training_job("two", {"release": "r"})
+        eventually(lambda: api.objects["trainingjobs"]["two"].get("status"))
 
 
 class TestController:

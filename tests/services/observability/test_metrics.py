@@ -14,6 +14,7 @@ from fedxai_security.audit.ceilings import tpr_ceiling
 from fedxai_security.gate import Gate
 from fedxai_security.ledger.ledger import read_ledger
 from fedxai_security.policy import Policy
+from fedxai_services.aggregator import jobs
 from tests.core.explain.models import made_up
 from tests.handmade import ward_model
 from tests.security.harness import EXACT, PRIVATE, some_rows
@@ -118,9 +119,8 @@ def test_refusals_absence_and_leaving_the_roster(tmp_path):
         metrics = aggregator.metrics
         assert run_job(federation, EXACT).phase == "failed"
         seen = scrape(metrics)
-        refusing = [name for name in clients if seen[f"fedxai_refusals_total {name} policy"]]
-        assert scrape(clients[refusing[0]]._metrics)[f"fedxai_refusals_total {refusing[0]} policy"]
-        assert seen["fedxai_rounds_total failed"] == seen["fedxai_jobs_ended_total failed"] == 1
+        assert all(seen[f"fedxai_refusals_total {name} policy"] == 1 for name in clients)
+        assert seen["fedxai_jobs_ended_total failed"] == 1
         expiry = seen["fedxai_certificate_expiry_timestamp_seconds c1 client"]
         assert expiry == pytest.approx(time.time() + 3 * 86400, abs=3600)
 
@@ -160,7 +160,8 @@ def test_a_job_that_cannot_move_stays_stalled_across_a_restart(tmp_path, monkeyp
     assert after["fedxai_job_progress_timestamp_seconds"] <= moved
 
 
-def test_the_manual_lists_every_metric_with_its_type_labels_and_exporters(tmp_path):
+def test_the_manual_lists_every_metric_with_its_type_labels_and_exporters(tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "_RECEIPTS_SECONDS", 0.2)
     federation, exported = federation_of(tmp_path, PARTS[:3]), {}
 
     def note(who, families):
@@ -175,13 +176,12 @@ def test_the_manual_lists_every_metric_with_its_type_labels_and_exporters(tmp_pa
     with in_threads(federation) as (aggregator, clients):
         run_job(federation, replace(EXACT, holdout=0.2))
         clients["c1"].gate.adopt(Policy(epsilon=20), None)
-        run_job(federation, EXACT)
-        clients["c1"].stop()
         eventually(lambda: having("ledger_change", aggregator.metrics))
+        clients["c1"].stop()
         eventually(lambda: having("client_away", aggregator.metrics))
         note("A", aggregator.metrics.describe())
         note("C", clients["c0"]._metrics.describe())
-    for model in ward_model(), made_up("tsk", "classes"):
+    for model in ward_model(), made_up("tsk", "classes")[0]:
         call = caller(saved(tmp_path, model))
         call(json={})
         note("S", text_string_to_metric_families(call("/metrics").text))

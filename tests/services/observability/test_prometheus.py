@@ -92,7 +92,7 @@ def linear_federation(folder, rows, inputs, target, policy):
     clients = {}
     for name in ("c0", "c1", "c2"):
         frame = pd.DataFrame(rng.normal(size=(rows, inputs)), columns=names)
-        frame[target] = frame.sum(axis=1) + rng.normal(size=rows)
+        frame[target.replace("\n", " ")] = frame.sum(axis=1) + rng.normal(size=rows)
         data = write_site(folder, name, frame)
         clients[name] = {"data": data, "policy": policy, "monitor": free_address()}
     federation = LocalFederation(folder, clients)
