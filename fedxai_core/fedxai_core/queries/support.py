@@ -20,12 +20,14 @@ from fedxai_core.queries.sampling import GOLDEN, LOTS, sample
 from fedxai_core.schema import Rows
 
 _BITS = 3
-BUCKETS = 1 << _BITS
+BUCKETS = 2 << _BITS
 
 
 def buckets(values: Floats) -> Ints:
+    """The sign counts too, so that the two values of a centred indicator never collide."""
     words = (values + 0.0).view(np.uint64)
-    return ((words ^ (words >> 32)) * GOLDEN >> (64 - _BITS)).astype(np.int64)
+    hashed = (words ^ (words >> 32)) * GOLDEN >> (64 - _BITS)
+    return 2 * hashed.view(np.int64) + (values > 0)
 
 
 def bucket_counts(lines: Floats, weights: Floats, group: Ints | int = 0, groups: int = 1) -> Floats:
@@ -57,19 +59,11 @@ class Support(Query, frozen=True):
             for chunk in sample(rows[span], self.lots).chunks(CHUNK_ROWS):
                 columns, rule = self.design.expand(chunk.x)
                 weights = person_weights(chunk) * (self.fence.inside(chunk) if self.fence else 1)
-                lines = _comparable(self.design, columns)
+                lines = np.ascontiguousarray(columns.T)
                 total += bucket_counts(lines, weights, 0 if rule is None else rule, len(total))
             return [total]
 
         return added_up(work, len(rows))
-
-
-def _comparable(design: LocalLinear, columns: Floats) -> Floats:
-    """The columns as lines, with each indicator as 0 or 1, so that two never share a bucket."""
-    lines, frame = np.ascontiguousarray(columns.T), design.frame
-    flags = 1 + np.flatnonzero(frame.features.indicators[frame.used])
-    lines[flags] = lines[flags] > 0
-    return lines
 
 
 class RuleMeans(RowQuery, frozen=True):

@@ -5,8 +5,10 @@ job judges splits on the strongest features. Noise would swamp so many sums, so 
 them on the linear model's score and on where each set lies, and on features only as rows allow.
 """
 
+import dataclasses
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,7 +17,7 @@ from fedxai_core import limits
 from fedxai_core.codec import Floats, Ints
 from fedxai_core.learning.base import Learner
 from fedxai_core.learning.steps.solver import Solver
-from fedxai_core.learning.steps.splitting import Judge, Split, Sums, first_best
+from fedxai_core.learning.steps.splitting import Floor, Judge, Split, Sums, first_best
 from fedxai_core.learning.steps.tune import T
 from fedxai_core.model.designs import LocalLinear
 from fedxai_core.model.premises import Antecedent, Premises
@@ -215,6 +217,7 @@ class Growth:
         ):
             found = _unpacked(cells, values, node.persons, pool, sums.noise[0])
             found = found.with_column(self._positions()) if coarse else found
+            judge = judge if coarse else dataclasses.replace(judge, floor=self._floor_of(node, basis))
             splits = judge.splits(node.antecedent, found, pool, list(spans(cells)))
             for split in splits:
                 self._gains[split.input] = max(self._gains[split.input], split.gain)
@@ -241,6 +244,26 @@ class Growth:
                 start = cells.first[cells.inputs.index(split.input)]
                 child.persons = _symmetric(pairs)[start + np.array(sets)].sum(axis=0).round(6)
             node.children.append(child)
+
+    def _floor_of(self, node: _Node, basis: Floats) -> Floor | None:
+        solver, columns = self._solver, 1 + np.flatnonzero(basis[1:].any(axis=1))
+        least = 0.9 * self._floor * self._steps[columns - 1] ** 2
+        undo = (self._tree.weights - node.weights)[:, columns] * np.sqrt(solver.target.unit)[:, None]
+        return Floor(basis[columns], least, undo / solver.deviation) if least.any() and T["fl"] else None
+
+    @cached_property
+    def _steps(self) -> Floats:
+        """For each column that mostly has one value, how far its others lie from that one."""
+        frame, marginals = self._frame, self._solver.scale.marginals
+        steps = frame.features.indicators.astype(float)
+        for index, place in enumerate(frame.features.first[:-1]):
+            if marginals[index].rest:
+                values, weights = marginals[index].sample()
+                distinct, which = np.unique(values, return_inverse=True)
+                shares = np.bincount(which, weights)
+                if shares.max() > 0.4 and len(distinct) > 1:
+                    steps[place] = np.median(np.abs(values - distinct[shares.argmax()])[which != shares.argmax()])
+        return steps[frame.used] / frame.deviation[frame.used]
 
     def _positions(self) -> Floats:
         """Per cell, the mean of its number in standard units; 0 for a level or a blank."""

@@ -60,6 +60,30 @@ class Sums:
 
 
 @dataclass(frozen=True)
+class Floor:
+    """A side gets no coefficient of its own for a feature in which few persons differ from the
+    rest, so a split must not count on one.
+
+    `slopes` (features, size) turns a correction into the features' slopes. A feature's squared
+    distances from a side's mean must add up to `least`, or its slope is corrected by `undo`
+    (outputs, features), which takes it back to the linear model's.
+    """
+
+    slopes: Floats
+    least: Floats
+    undo: Floats
+
+    def penalty(self, grams: Floats, start: Floats) -> tuple[Floats, Floats]:
+        """What to add to each side's Gram matrix and gradient, for a step from `start`."""
+        features = np.linalg.pinv(self.slopes)[1:]
+        first = grams[..., 0, 1:] @ features
+        spread = (grams[..., 1:, 1:] @ features * features).sum(axis=-2)
+        lacking = spread - first**2 / grams[..., :1, 0].clip(1e-9) < self.least
+        stiff = self.slopes * (100 * self.least * lacking)[..., None]
+        return self.slopes.T @ stiff, (self.undo - start @ self.slopes.T) @ stiff
+
+
+@dataclass(frozen=True)
 class Judge:
     """A side needs `fewest` persons. `repeats` rows make one independent row. If `linear`, a fit
     removes from the squared residuals just what it removes from the deviance."""
@@ -68,6 +92,7 @@ class Judge:
     fewest: float
     repeats: float
     linear: bool
+    floor: Floor | None = None
 
     def splits(
         self, rule: Antecedent, sums: Sums, pools: Ints, spans: list[tuple[int, int, int]]
@@ -137,9 +162,10 @@ class Judge:
         blur = noise[..., 0, 0] / rows
         ridge = np.multiply.outer(T["nridge"] * blur, np.ones(size))
         ridge[..., 1:] += T["ridge"] * self.repeats
-        inverses = np.linalg.inv(grams + (ridge[..., None] + 1e-3) * np.eye(size))
+        stiffness, pull = self.floor.penalty(grams, start) if self.floor else (0.0, 0.0)
+        inverses = np.linalg.inv(grams + stiffness + (ridge[..., None] + 1e-3) * np.eye(size))
         gradients = sums.gradients - start @ grams
-        moves = gradients @ inverses
+        moves = (gradients + pull) @ inverses
         explained = _dot(2 * gradients - moves @ grams, moves)
         outputs, freedom = gradients.shape[-2], _dot(inverses, grams) * self.repeats
         if noised:
