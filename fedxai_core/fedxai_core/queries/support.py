@@ -7,7 +7,7 @@ fullest bucket are counted. A collision can only make that count too low.
 
 import numpy as np
 
-from fedxai_core.codec import Floats, Ints
+from fedxai_core.codec import Array, Floats, Ints
 from fedxai_core.errors import require
 from fedxai_core.model.designs import LocalLinear
 from fedxai_core.model.losses import Loss
@@ -67,18 +67,20 @@ class Support(Query, frozen=True):
 
 
 class RuleMeans(RowQuery, frozen=True):
-    """Per rule: the rows that it wins, the sum of their outcomes less `centre`, and that of their
-    exposures if `exposure` is not 0. A row's terms are bounded by 1, `reach` and `exposure`."""
+    """Per rule: the rows that it wins, the sum of their outcomes less the rule's `centres`, and
+    that of their exposures if `exposure` is not 0. A row's terms are bounded by 1, `reach` and
+    `exposure`."""
 
     premises: Premises
     loss: Loss
-    centre: float
+    centres: Array
     reach: float
     exposure: float = 0.0
     fence: Fence | None = None
 
     def __post_init__(self) -> None:
-        require(np.isfinite(self.centre), "the centre must be finite")
+        shape = len(self.premises.antecedents), self.loss.outputs
+        require(self.centres.shape == shape, "each rule needs a centre")
 
     def blocks(self) -> tuple[Block, ...]:
         rules = len(self.premises.antecedents)
@@ -88,8 +90,9 @@ class RuleMeans(RowQuery, frozen=True):
 
     def factors(self, rows: Rows) -> list[Factors]:
         rule = self.premises.winners(rows.x, self.premises.firing(rows.x))
+        outcomes = self.loss.observed(rows) - self.centres.take(rule, axis=0)
         rule = np.where(self.fence.inside(rows), rule, -1) if self.fence else rule
-        factors = [Factors(group=rule), Factors(self.loss.observed(rows) - self.centre, group=rule)]
+        factors = [Factors(group=rule), Factors(outcomes, group=rule)]
         if self.exposure:
             exposure = np.ones(len(rows)) if rows.exposure is None else rows.exposure
             factors.append(Factors(exposure[:, None], group=rule))

@@ -9,78 +9,88 @@ import numpy as np
 from msgspec.structs import replace
 
 from fedxai_core import limits
+from fedxai_core.codec import Bools, Floats
 from fedxai_core.learning.base import Context, Fit, Learner
 from fedxai_core.learning.steps import centres, consequents, growth, release, scale, solver
 from fedxai_core.learning.steps.antecedents import clustered, premises_of
+from fedxai_core.learning.steps.growth import Growth, Tree
 from fedxai_core.learning.steps.hierarchy import Hierarchy
 from fedxai_core.learning.steps.shortening import shortened
+from fedxai_core.learning.steps.solver import Solver
 from fedxai_core.learning.steps.tune import T
 from fedxai_core.model.designs import LocalLinear
+from fedxai_core.model.premises import Premises
 from fedxai_core.model.rules import RuleBase
 from fedxai_core.queries.support import Support, dissenters
 from fedxai_core.spec import JobSpec
 
 STEP = "fit rules"
 
-# The rounds of a job with grown rules, and those of them that the evaluation takes.
-ROUNDS, _EVALUATION_ROUNDS = 22, 2
 # On a table of more features than the first, a rule has at most the second as its own terms.
 _WIDE, _OWN_TERMS = 20, 5
+
+
+@dataclass(frozen=True)
+class _Size:
+    """The most `rules`, the `columns` that they correct, and the linear model's `share`."""
+
+    rules: int
+    columns: int
+    share: float
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """`freedom` is the number of weights in effect, and `saving` the deviance that the fit expects
+    to save over the linear model. `middles` holds the scores of each rule's mean row."""
+
+    model: RuleBase
+    freedom: float
+    saving: float = 0.0
+    middles: Floats | None = None
 
 
 def plan(spec: JobSpec) -> dict[str, float]:
     """What a step leaves unused goes to the later ones."""
     search = centres.STEP if spec.rules.antecedents == "clustered" else growth.STEP
-    return {scale.STEP: T["scale"], solver.STEP: 0.15, search: 0.16, STEP: 0.32, release.STEP: 0.09}
-
-
-@dataclass
-class _Clock:
-    rounds: int = 0
+    shares = {scale.STEP: T["scale"], solver.STEP: 0.13, search: 0.17, STEP: 0.33}
+    return shares | {release.STEP: 0.07, consequents.STEP: consequents.MEANS_SHARE}
 
 
 def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
-    clock = _Clock()
-    learner = _learn(spec, context, clock)
-    try:
-        ask = next(learner)
-        while True:
-            clock.rounds += 1
-            ask = learner.send((yield ask))
-    except StopIteration as finished:
-        fit: Fit = finished.value
-        return fit
-
-
-def _learn(spec: JobSpec, context: Context, clock: _Clock) -> Learner[Fit]:
     found = yield from scale.find_scale(spec, context, plan(spec)[scale.STEP])
-    frame, left = found.frame, 1 - found.spent
-    rules, columns, share = _affordable(spec, context, found)
+    frame, size = found.frame, _affordable(spec, context, found)
     fitted = yield from solver.fit_linear(
-        LocalLinear(frame),
-        spec.schema,
-        found,
-        context,
-        share if rules > 1 else left - 0.07,
-        mean_after=True,
+        LocalLinear(frame), spec.schema, found, context, size.share
     )
-    left -= fitted.spent + release.release_share(fitted) + consequents.MEANS_SHARE
+    left = 1 - found.spent - fitted.spent - release.release_share(fitted)
+    context.rounds.left -= release.release_rounds(fitted)
 
+    grows = size.rules > 1 and (left > 0.25 or not context.noise)
+    if not (grows or fitted.converged):
+        steps = max(2, min(T["lpol"], context.rounds.left))
+        yield from (
+            fitted.polish(solver.STEP, left, steps)
+            if context.noise
+            else fitted.converge(solver.STEP)
+        )
+        fitted.linear_deviation = fitted.deviation
     root = premises_of(found, spec.rules.sets or (T["nsets"] if context.noise else T["esets"]))
-    outputs, linear = fitted.loss.outputs, fitted.weights[:, 0]
-    lines = [np.c_[fitted.constant, np.zeros_like(linear[:, 1:])], linear][: min(2, frame.size)]
-    candidates = [
-        consequents.rule_base(fitted, root, w[:, 1:], (w * (np.arange(frame.size) == 0))[:, None])
-        for w in lines
-    ]
-    parameters = [float(outputs), float(outputs * frame.size)][: len(lines)]
-    if rules > 1 and left > 0.1:
-        richer = yield from _fit_rules(spec, context, fitted, root, rules, columns, left, clock)
-        if richer:
-            candidates, parameters = [*candidates, richer[0]], [*parameters, richer[1]]
-    verdict = yield from release.release(candidates, fitted, parameters)
-    chosen = candidates[verdict.index].shifted(verdict.shift)
-    model = yield from consequents.finished(chosen, fitted, verdict.baseline)
+    candidates = [_one_rule(fitted, root, np.outer(fitted.constant, np.eye(frame.size)[0]), 1)]
+    if frame.size > 1:
+        candidates.append(_one_rule(fitted, root, fitted.weights[:, 0], frame.size))
+    if grows:
+        context.rounds.left -= 1
+        richer = yield from _rules(spec, fitted, root, size, left - consequents.MEANS_SHARE)
+        if len(richer.model.rules) == 1:
+            candidates.pop()
+        candidates.append(richer)
+
+    models, freedoms = [c.model for c in candidates], [c.freedom for c in candidates]
+    verdict = yield from release.release(models, fitted, freedoms, candidates[-1].saving)
+    chosen = candidates[verdict.index]
+    model = chosen.model.shifted(verdict.shift)
+    model = yield from consequents.finished(model, fitted, verdict.baseline, chosen.middles)
     notes = found.notes + verdict.notes
     if len(candidates) == 2 == verdict.index + 1 and spec.rules.max_rules > 1:
         where = " at this epsilon" if context.noise else ""
@@ -89,93 +99,105 @@ def _learn(spec: JobSpec, context: Context, clock: _Clock) -> Learner[Fit]:
     return Fit(model, found.background(), found.rows, verdict.baseline, deviation, notes)
 
 
-def _affordable(spec: JobSpec, context: Context, found: scale.Scale) -> tuple[int, int, float]:
-    """The most rules, the columns that they correct, and the linear model's share of the budget."""
-    size, most = found.frame.size, spec.rules.max_rules
-    if size == 1:
-        return 1, 1, 0.0
+def _affordable(spec: JobSpec, context: Context, found: scale.Scale) -> _Size:
+    size, most = found.frame.size, spec.rules.max_rules if found.frame.size > 1 else 1
+    outputs = len(spec.schema.target.levels) if spec.schema.kind == "classes" else 1
     if not context.noise:
-        outputs = len(spec.schema.target.levels) if spec.schema.kind == "classes" else 1
-        return min(most, max(1, limits.VALUES // (4 * outputs * size**2))), size, 0.0
+        return _Size(min(most, max(1, limits.VALUES // (4 * outputs * size**2))), size, 0.0)
     room = found.rows / context.noise
-    share = max(0.1, T["lin"] * size**1.5 / room)
-    columns = int(np.clip((room / T["room"] / 8) ** (2 / 3), T["mmin"], T["mmax"]))
-    columns = min(size, columns)
+    if spec.schema.target.levels:
+        room *= T["catroom"]
+    share = max(T["linmin"], T["lin"] * size**1.5 / room)
+    columns = min(
+        size, int(np.clip((room / T["room"] / T["cols"]) ** (2 / 3), T["mmin"], T["mmax"]))
+    )
     rules = min(most, int(room * (0.7 - share) / 0.6 / T["room"] / columns**1.5))
-    return (rules if share < T["linmax"] and rules >= T["minrules"] else 1), columns, share
+    if share > T["linmax"] or rules < T["minrules"]:
+        rules = 1
+    return _Size(rules, columns, min(share, T["linfirst"]))
 
 
-def _fit_rules(
-    spec: JobSpec,
-    context: Context,
-    fitted: solver.Solver,
-    root,
-    rules: int,
-    count: int,
-    share: float,
-    clock: _Clock,
-) -> Learner[tuple[RuleBase, float] | None]:
-    found, frame, noise = fitted.scale, fitted.scale.frame, context.noise
+def _one_rule(fitted: Solver, root: Premises, weights: Floats, size: int) -> _Candidate:
+    own = (weights * np.eye(weights.shape[1])[0])[:, None]
+    return _Candidate(consequents.rule_base(fitted, root, weights[:, 1:], own), len(weights) * size)
+
+
+def _rules(
+    spec: JobSpec, fitted: Solver, root: Premises, size: _Size, share: float
+) -> Learner[_Candidate]:
+    """Finds and fits the rules. Where there is only one, it finishes the linear model instead."""
+    found, frame, noise = fitted.scale, fitted.scale.frame, fitted.noise
     number = fitted.loss.outcome == "number"
     steps = 1 + T["pol"] if noise else 1 if number else 2
-    grower, before = growth.Growth(fitted, root, rules, spec.row_floor), fitted.spent
+    grower, before = Growth(fitted, root, size.rules, spec.row_floor), fitted.spent
     if spec.rules.antecedents == "clustered":
-        part = T["grow"] * share
-        most = min(rules, centres.supported(spec, context, found, part))
+        part, context = T["grow"] * share, Context(noise)
+        most = min(size.rules, centres.supported(spec, context, found, part))
         middles = yield from centres.cluster(spec, context, found, part, most)
-        root = clustered(found, spec.rules.sets or 3, middles)
-        tree = {(place,): antecedent for place, antecedent in enumerate(root.antecedents)}
-        share -= part
+        root, fitted.spent = clustered(found, spec.rules.sets or 3, middles), before + part
+        tree: Tree = {(place,): rule for place, rule in enumerate(root.antecedents)}
     else:
-        checks = 1 + bool(release.release_share(fitted) > 0.0701)
-        rounds = ROUNDS - _EVALUATION_ROUNDS - clock.rounds - steps - checks - 1 - (not noise)
-        tree = yield from grower.run(rounds, T["grow"] * share)
-        share -= fitted.spent - before
+        tree = yield from grower.run(fitted.rounds.left - steps - (not noise), T["grow"] * share)
+    share -= fitted.spent - before
+    tree, free = yield from _supported(tree, root, fitted, spec.row_floor)
     if len(tree) < 2:
-        return None
-    premises = replace(root, antecedents=tuple(tree.values()))
-    free = np.c_[np.ones(len(tree), bool), consequents.varying(premises)[:, frame.used]]
-    if not noise:
-        query = Support(
-            LocalLinear(frame, premises), fitted.target.fence, growth.lots_to_search(fitted)
-        )
-        counts = (yield found.ask(query, STEP)).values[0]
-        free[:, 1:] &= dissenters(counts)[:, 1:] >= max(1, spec.row_floor)
-        enough = counts[:, 0].sum(axis=1).round(6) >= max(1, spec.row_floor)
-        tree = {path: tree[path] for path, kept in zip(tree, enough, strict=True) if kept}
-        if len(tree) < 2:
-            return None
-        premises, free = replace(root, antecedents=tuple(tree.values())), free[enough]
+        if noise:
+            yield from fitted.polish(solver.STEP, share + consequents.MEANS_SHARE, steps)
+        elif not fitted.converged:
+            yield from fitted.converge(solver.STEP)
+        fitted.linear_deviation = fitted.deviation
+        return _one_rule(fitted, replace(root, antecedents=((),)), fitted.weights[:, 0], frame.size)
 
-    columns, base = grower.strongest(count), fitted.weights[:, 0]
+    premises = replace(root, antecedents=tuple(tree.values()))
+    columns, base = grower.strongest(size.columns), fitted.weights
     variance = fitted.deviation**2 / float(fitted.target.unit.mean())
-    gram = grower.gram[np.ix_(columns, columns)]
-    prior = Hierarchy(list(tree), base, columns, gram, free[:, columns], variance)
+    gram, free = grower.gram[np.ix_(columns, columns)], free[:, columns]
+    prior = Hierarchy(
+        [(i,) for i in range(len(tree))] if T["flat"] else list(tree),
+        base[:, 0],
+        columns,
+        gram,
+        free,
+        variance,
+    )
     whitening = growth.whitened(np.eye(frame.size)[:, columns], grower.gram)
-    fitted.rebase(LocalLinear(frame, premises), np.repeat(base[:, None], len(tree), 1), whitening)
+    fitted.rebase(LocalLinear(frame, premises), base.repeat(len(tree), axis=1), whitening)
     if noise:
         yield from fitted.step(STEP, T["gram"] * share, T["gs"], prior)
         yield from fitted.polish(STEP, (1 - T["gram"]) * share, steps - 1, prior)
     else:
-        yield from fitted.converge(STEP, prior, steps)
+        yield from fitted.converge(STEP, prior, max(steps, fitted.rounds.left))
 
-    corrections = (fitted.weights - base[:, None])[..., columns]
-    firmness = prior.precision[..., 0, 0].sum() * fitted.deviation**2 / fitted.target.unit.mean()
+    corrections = (fitted.weights - base)[..., columns]
+    deviance = prior.precision[..., 0, 0].sum() * fitted.deviation**2 / fitted.target.unit.mean()
+    allowance = T["nallow" if noise else "allow"] * deviance * (1 if number else 0.3)
     most = T["most"] if spec.schema.width > _WIDE else len(columns)
-    shared, own = shortened(
-        corrections,
-        prior.precision,
-        free[:, columns],
-        T["allow"] * firmness * (1 if number else 0.3),
-        most,
-    )
-    slopes, weights = base[:, 1:].copy(), np.zeros_like(fitted.weights)
-    slopes[:, columns[1:] - 1] += shared
+    shared, own = shortened(corrections, prior.precision, free, allowance, most)
+    slopes, weights, means = base[:, 0].copy(), *np.zeros((2, *fitted.weights.shape))
+    slopes[:, columns[1:]] += shared
     weights[..., columns] = own
-    weights[..., 0] += base[:, :1]
-    means = np.zeros_like(weights)
+    weights[..., 0] += base[..., 0]
     means[..., columns] = prior.precision[..., 0] / prior.precision[..., :1, 0]
-    model = consequents.rule_base(
-        fitted, premises, slopes, weights, means[..., 1:], spec.rules.inference
+    model = consequents.rule_base(fitted, premises, slopes[:, 1:], weights, means[..., 1:])
+    middles = (fitted.weights * means).sum(axis=-1).T
+    saving = fitted.deviance_of(fitted.weights - base) * T["sav"]
+    return _Candidate(
+        replace(model, inference=spec.rules.inference), prior.freedom, saving, middles
     )
-    return model, prior.freedom
+
+
+def _supported(
+    tree: Tree, root: Premises, fitted: Solver, floor: int
+) -> Learner[tuple[Tree, Bools]]:
+    """The rules that have `floor` persons, and the columns in which each may have a term of its
+    own. Dropping a rule only adds to the others' rows. With noise there is no floor."""
+    frame, premises = fitted.scale.frame, replace(root, antecedents=tuple(tree.values()))
+    free = np.c_[np.ones(len(tree), bool), consequents.varying(premises)[:, frame.used]]
+    if fitted.noise or len(tree) < 2:
+        return tree, free
+    lots = growth.lots_to_search(fitted)
+    query = Support(LocalLinear(frame, premises), fitted.target.fence, lots)
+    counts = (yield fitted.scale.ask(query, STEP)).values[0]
+    free[:, 1:] &= dissenters(counts)[:, 1:] >= max(1, floor)
+    enough = counts[:, 0].sum(axis=1).round(6) >= max(1, floor)
+    return {path: tree[path] for path, kept in zip(tree, enough, strict=True) if kept}, free[enough]

@@ -11,7 +11,7 @@ from fedxai_core.learning.steps.rounding import rounded
 from fedxai_core.learning.steps.solver import Solver
 from fedxai_core.model.features import Features
 from fedxai_core.model.premises import Premises
-from fedxai_core.model.rules import Inference, Rule, RuleBase, per_output
+from fedxai_core.model.rules import Rule, RuleBase, per_output
 from fedxai_core.queries.support import RuleMeans
 
 STEP = "rule means"
@@ -19,6 +19,10 @@ MEANS_SHARE = 0.02
 
 # Rounding all slopes moves a score by about this part of the residuals' deviation.
 _PRECISION = 0.03
+# A number is nearly always within this many of the target's deviations of its rule's mean.
+_USUAL = 2.0
+# A rule's mean is shown if its noise is at most this part of a number's deviation, or of a rate.
+_MOST_DOUBT = 0.25
 
 
 def varying(premises: Premises) -> Bools:
@@ -51,7 +55,7 @@ def _two_valued(premises: Premises, index: int) -> bool:
     return (span.low, span.high) == (partition.low, partition.high)
 
 
-def _tolerance(solver: Solver) -> Floats:
+def _deviations(solver: Solver) -> Floats:
     """Per output, the residuals' deviation in the scores' units, but no more than a large effect."""
     deviations: Floats = np.minimum(
         solver.deviation / np.sqrt(solver.target.unit), solver.target.spread
@@ -65,13 +69,12 @@ def rule_base(
     shared: Floats,
     own: Floats,
     means: Floats | float = 0.0,
-    inference: Inference = "strongest",
 ) -> RuleBase:
     """From the `shared` slopes (outputs, size - 1) and each rule's `own` weights (outputs, rules,
     size). Slopes are rounded about `means`, each rule's mean of the design's features."""
     frame, outputs = solver.scale.frame, solver.loss.outputs
     deviations = frame.deviation[frame.used]
-    tolerance = _PRECISION * _tolerance(solver)[:, None] / math.sqrt(frame.size) / deviations
+    tolerance = _PRECISION * _deviations(solver)[:, None] / math.sqrt(frame.size) / deviations
     formula = rounded(shared / deviations, tolerance)
     terms = rounded(own[..., 1:] / deviations, tolerance[:, None])
     slopes = (formula[:, None] + terms) * deviations
@@ -88,42 +91,55 @@ def rule_base(
         for place, antecedent in enumerate(premises.antecedents)
     )
     features, partitions = frame.features, premises.partitions
-    return RuleBase(features, partitions, tuple(rules), inference, laid_out(formula), solver.loss)
+    return RuleBase(features, partitions, tuple(rules), shared=laid_out(formula), loss=solver.loss)
 
 
-def finished(model: RuleBase, solver: Solver, baseline: Floats) -> Learner[RuleBase]:
-    """With round intercepts, and each rule's rows and mean outcome. One rule has the outcome of
-    the scores `baseline`. More take a round, and MEANS_SHARE of the budget."""
-    loss, scale, target = solver.loss, solver.scale, solver.target
+def finished(
+    model: RuleBase, solver: Solver, baseline: Floats, middles: Floats | None
+) -> Learner[RuleBase]:
+    """With round intercepts, and each rule's rows and mean outcome.
+
+    A lone rule has the outcome of the scores `baseline`. Several take a round and MEANS_SHARE of
+    the budget, and are expected to have those of `middles`.
+    """
+    scale, deviation = solver.scale, solver.target.deviation
     rows = np.array([scale.rows if solver.noise else solver.rows.sum()])
-    means = loss.mean(baseline[None])
-    if len(model.rules) > 1:
-        low, high = loss.bounds if loss.outcome == "number" else (0.0, target.reach)
-        low, high = (0.0, 1.0) if loss.categorical else (low, high)
-        centre = 0.0 if loss.outputs > 1 or (target.heavy and low == 0) else (low + high) / 2
-        # An exact sum clips nothing, and needs only a range that holds it.
-        wide = 1.0 if solver.noise else 1e6
-        exposed = len(scale.marginals) > len(model.levels) + 1
-        exposure = scale.marginals[-1].ceiling if exposed else 0.0
-        query = RuleMeans(
-            model.premises, loss, centre, (high - centre or 1) * wide, exposure * wide, target.fence
-        )
-        sums = yield scale.ask(query, STEP, MEANS_SHARE)
-        rows = sums.values[0].ravel().clip(1)
-        weights = sums.values[2].ravel().clip(sums.noise[2] + 1e-300) if exposure else rows
-        means = (sums.values[1][..., 0] + centre * rows[:, None]) / weights[:, None]
-        means = means.clip(
-            *(0, 1)
-            if loss.categorical
-            else (min(low, 0) if exposure else low, np.inf if exposure else high)
-        )
+    means, doubts = solver.loss.mean(baseline[None]), np.zeros(1)
+    if middles is not None:
+        rows, means, doubts = yield from _measured(model.premises, solver, middles)
     # A fraction of the standard error of the mean score, so that the mean is kept.
-    tolerance = _tolerance(solver) * min(_PRECISION, 0.3 / math.sqrt(scale.rows))
+    tolerance = _deviations(solver) * min(_PRECISION, 0.3 / math.sqrt(scale.rows))
     rules = []
-    for rule, count, mean in zip(model.rules, rows.round().tolist(), means, strict=True):
+    for rule, count, mean, doubt in zip(model.rules, rows.tolist(), means, doubts, strict=True):
         intercept = per_output(rounded(np.atleast_1d(rule.intercept), tolerance))
-        within = np.minimum(0.005 * np.abs(mean), 0.02 * target.deviation)
-        rules.append(
-            replace(rule, intercept=intercept, rows=count, mean=per_output(rounded(mean, within)))
+        within = np.minimum(0.005 * np.abs(mean), 0.02 * deviation) + doubt / 4
+        # A figure that is mostly noise would mislead.
+        size = (
+            deviation
+            if solver.loss.outcome == "number"
+            else max(mean.max(), solver.loss.mean(baseline[None]).max())
         )
+        shown = per_output(rounded(mean, within)) if doubt <= _MOST_DOUBT * size else None
+        rules.append(replace(rule, intercept=intercept, rows=float(round(count)), mean=shown))
     return replace(model, rules=tuple(rules))
+
+
+def _measured(
+    premises: Premises, solver: Solver, middles: Floats
+) -> Learner[tuple[Floats, Floats, Floats]]:
+    """Each rule's rows, their mean outcome, and the deviation of the noise on that."""
+    loss, scale, target = solver.loss, solver.scale, solver.target
+    exposed = len(scale.marginals) > len(premises.partitions) + 1
+    exposure = scale.marginals[-1].ceiling if exposed else 0.0
+    centres, reach = loss.mean(middles) * (not exposed), target.reach
+    if loss.outcome == "number" and not target.heavy:
+        reach = min(reach, _USUAL * target.deviation)
+    # An exact sum clips nothing, and needs only a range that holds it.
+    wide = 1.0 if solver.noise else 1e6
+    query = RuleMeans(premises, loss, centres, reach * wide, exposure * wide, target.fence)
+    sums = yield scale.ask(query, STEP, MEANS_SHARE)
+    rows = sums.values[0].ravel().clip(1)
+    weights = sums.values[2].ravel().clip(sums.noise[2] + 1e-300) if exposed else rows
+    means = centres + sums.values[1][..., 0] / weights[:, None]
+    ends = (0, 1) if loss.categorical else loss.bounds if loss.outcome == "number" else (0, None)
+    return rows, means.clip(*ends), sums.noise[1] / weights

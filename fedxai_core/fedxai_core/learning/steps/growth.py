@@ -35,6 +35,7 @@ STEP = "grow rules"
 
 # The way from the root to a rule: which child is taken at each split.
 Path = tuple[int, ...]
+Tree = dict[Path, Antecedent]
 
 # More rows than this barely change the antecedents.
 SEARCH_ROWS = 60_000
@@ -91,6 +92,9 @@ class Growth:
         slopes = solver.weights[:, 0, 1:] * np.sqrt(solver.target.unit)[:, None]
         self._effects = rows * (slopes**2).sum(axis=0) / solver.deviation**2
         self._gains = np.zeros(len(root.sizes))
+        # A correction of 1 in the cells' sums, in each output's scores.
+        unit = solver.target.unit[:, None]
+        self._unit = solver.deviation * math.sqrt(unit.mean()) / unit / min(2, len(unit)) ** 0.5
 
     def strongest(self, count: int) -> Ints:
         """The constant and then the columns that weigh most, in the linear model and in splits."""
@@ -99,7 +103,7 @@ class Growth:
         order = np.argsort(-np.log1p(weight).round(5), kind="stable")
         return np.append(0, 1 + np.sort(order[: count - 1]))
 
-    def run(self, rounds: int, share: float) -> Learner[dict[Path, Antecedent]]:
+    def run(self, rounds: int, share: float) -> Learner[Tree]:
         """The rules, after at most `rounds` rounds, for `share` of the budget."""
         if self._inputs and self._solver.noise:
             yield from self._noised(rounds, share)
@@ -143,7 +147,9 @@ class Growth:
     def _noised(self, rounds: int, share: float) -> Learner[None]:
         room = self._solver.scale.rows / self._solver.noise
         basis = self._coarse(int(np.clip(math.sqrt(room) / T["mroom"], 2, 4)))
-        parts = T["rise"] ** np.arange(min(rounds, math.ceil(math.log2(self._rules)) + T["xl"]))
+        parts = T["rise"] ** np.arange(
+            min(max(2, rounds), math.ceil(math.log2(self._rules)) + T["xl"])
+        )
         for done, part in enumerate((share * parts / parts.sum()).tolist()):
             if not (nodes := self._open(self._rules)):
                 break
@@ -217,7 +223,9 @@ class Growth:
         ):
             found = _unpacked(cells, values, node.persons, pool, sums.noise[0])
             found = found.with_column(self._positions()) if coarse else found
-            judge = judge if coarse else dataclasses.replace(judge, floor=self._floor_of(node, basis))
+            judge = (
+                judge if coarse else dataclasses.replace(judge, floor=self._floor_of(node, basis))
+            )
             splits = judge.splits(node.antecedent, found, pool, list(spans(cells)))
             for split in splits:
                 self._gains[split.input] = max(self._gains[split.input], split.gain)
@@ -229,7 +237,6 @@ class Growth:
     def _branch(self, node: _Node, cells: Cells, pairs: Floats | None) -> None:
         split, basis = node.split, cells.iterate.whitening
         assert split and basis is not None
-        unit = self._solver.deviation / np.sqrt(self._solver.target.unit)[:, None]
         for antecedent, move in zip(split.children, split.moves, strict=True):
             if move.shape[1] > basis.shape[1]:
                 # The last column stood for the input itself.
@@ -238,7 +245,7 @@ class Growth:
                 step[:, 1 + own] += move[:, -1:]
             else:
                 step = move @ basis.T
-            child = _Node(antecedent, node.weights + unit * step)
+            child = _Node(antecedent, node.weights + self._unit * step)
             if pairs is not None:
                 sets = next(c.sets for c in antecedent if c.input == split.input)
                 start = cells.first[cells.inputs.index(split.input)]
@@ -246,10 +253,10 @@ class Growth:
             node.children.append(child)
 
     def _floor_of(self, node: _Node, basis: Floats) -> Floor | None:
-        solver, columns = self._solver, 1 + np.flatnonzero(basis[1:].any(axis=1))
+        columns = 1 + np.flatnonzero(basis[1:].any(axis=1))
         least = 0.9 * self._floor * self._steps[columns - 1] ** 2
-        undo = (self._tree.weights - node.weights)[:, columns] * np.sqrt(solver.target.unit)[:, None]
-        return Floor(basis[columns], least, undo / solver.deviation) if least.any() and T["fl"] else None
+        undo = (self._tree.weights - node.weights)[:, columns] / self._unit
+        return Floor(basis[columns], least, undo) if least.any() else None
 
     @cached_property
     def _steps(self) -> Floats:
@@ -262,7 +269,9 @@ class Growth:
                 distinct, which = np.unique(values, return_inverse=True)
                 shares = np.bincount(which, weights)
                 if shares.max() > 0.4 and len(distinct) > 1:
-                    steps[place] = np.median(np.abs(values - distinct[shares.argmax()])[which != shares.argmax()])
+                    steps[place] = np.median(
+                        np.abs(values - distinct[shares.argmax()])[which != shares.argmax()]
+                    )
         return steps[frame.used] / frame.deviation[frame.used]
 
     def _positions(self) -> Floats:
@@ -326,7 +335,7 @@ def _pools(cells: Cells, persons: Floats | None, floor: int) -> list[int]:
     return pools
 
 
-def _subtrees(node: _Node, path: Path, rules: int) -> list[tuple[float, dict[Path, Antecedent]]]:
+def _subtrees(node: _Node, path: Path, rules: int) -> list[tuple[float, Tree]]:
     """The gains and the rules of the best subtrees, with 1, 2 and so on up to `rules` rules."""
     found = [(0.0, {path: node.antecedent})]
     if node.split:

@@ -17,8 +17,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedxai_core.codec import Bools, Floats, Ints
+from fedxai_core.learning.steps.evidence import Likelihood
 from fedxai_core.learning.steps.growth import Path, whitened
-from fedxai_core.learning.steps.solver import Likelihood
 from fedxai_core.learning.steps.tune import T
 
 _FIRST_PASSES, _LATER_PASSES = 6, 2

@@ -41,3 +41,17 @@ T = dict(
     minrules=2,
     mmin=999,
 )
+T.update(
+    mmax=10,
+    mmin=4,
+    lpol=4,
+    catroom=1,
+    linmin=0.1,
+    cols=8,
+    linfirst=0.3,
+    flat=0,
+    nallow=0.005,
+    sav=0.5,
+    uni=0,
+    het=0,
+)
