@@ -95,6 +95,9 @@ def number_ticks(axis: Any, column: Column | None = None, log: bool = False) -> 
 
     low, high = axis.get_view_interval()
     few = MaxNLocator(3 if column and column.date else 4)
-    axis.set_major_locator(LogLocator(numticks=6) if log and high > 30 * low else few)
+    decades = LogLocator(numticks=6, subs=(1, 3) if high < 300 * low else (1,))
+    axis.set_major_locator(decades if log and high > 10 * low else few)
+    if log:
+        axis.set_label_text("log scale")
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(text))

@@ -10,7 +10,7 @@ import jinja2
 
 from fedxai_core.explain.attribution import explain
 from fedxai_core.explain.effects import global_importance, typical_row
-from fedxai_core.explain.narration import explanation_sections, importance_texts
+from fedxai_core.explain.narration import explanation_sections, importance_texts, value_texts
 from fedxai_core.explain.rules import listing
 from fedxai_core.explain.summary import summary_facts
 from fedxai_core.formats import figure, plural, safe
@@ -63,6 +63,7 @@ def model_parts(model: Model) -> dict[str, Any]:
         "undrawn": undrawn,
         "calibration": calibration,
         "listing": sections,
+        "example_row": value_texts(model, row),
         "example": explanation_sections(model, row, explain(model, row)) if sections else [],
     }
 

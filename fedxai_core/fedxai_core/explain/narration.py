@@ -81,6 +81,9 @@ def _rule_working(
     encoded = rules.features.encode(row[None])[0]
     shown = np.where(encoded == rules.features.mean, consequents.stand_ins, encoded)
     values = [f"({figure(v, 9)})" if v < 0 else figure(v, 9) for v in shown]
+    for place, extra in enumerate(rules.features.extras, rules.features.first[-1]):
+        if extra.kind == "log" and not np.isnan(row[extra.input]):
+            values[place] = f"ln({values[rules.features.first[extra.input]]})"
     intercepts, slopes = rules.consequents
     scores = intercepts[:, index] + slopes[:, index] @ encoded
     worked = [
@@ -110,7 +113,7 @@ def _additive_working(model: Model, additive: Additive, row: Floats) -> Iterator
         )
         inputs = " AND ".join(model.schema.inputs[index].name for index in term.inputs)
         rows.append((inputs, " + ".join(products), fixed(effect[0, output], unit, "+")))
-    yield Grid([*rows, (f"({name})", "", fixed(scores[output], unit))], "<<>")
+    yield Grid([*rows, (f"= {name}", "", fixed(scores[output], unit))], "<<>")
 
 
 def _parts(model: Model, row: Floats, explanation: Explanation) -> Iterator[Block]:
@@ -126,7 +129,7 @@ def _parts(model: Model, row: Floats, explanation: Explanation) -> Iterator[Bloc
         parts = (fixed(found.parts[name], unit, "+") for found in columns.values())
         table.append((name, values[name], *parts, ratio_text(leading[name])))
     total = fixed(explanation.score, unit)
-    table.append((f"({explanation.scale})", "", *[total] * len(columns), ""))
+    table.append((f"= {explanation.scale}", "", *[total] * len(columns), ""))
     width = 2 + len(columns) + bool(ratio)
     yield Grid([line[:width] for line in table], "<" + ">" * (width - 1))
     if isinstance(model.predictor, Additive):

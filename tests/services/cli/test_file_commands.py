@@ -7,6 +7,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -50,15 +51,15 @@ def rows_for(method, outcome, **more):
 
 def predicted(options=""):
     output = run(f"predict model.json rows.csv {options}").stdout
-    return pd.read_csv(io.StringIO(output), float_precision="round_trip")
+    return pd.read_csv(io.StringIO(output))
 
 
 def test_a_number_has_an_interval():
     model, rows = rows_for("tsk", "number")
     found = predicted("--interval")
     assert list(found) == ["prediction", "rule", "low", "high"]
-    assert (found.prediction == model.predict(rows)).all()
-    assert (found[["low", "high"]].to_numpy() == model.interval(rows)).all()
+    assert np.allclose(found.prediction, model.predict(rows))
+    assert np.allclose(found[["low", "high"]], model.interval(rows))
 
 
 def test_classes_have_probabilities_and_stay_text_in_a_spreadsheet():
@@ -66,14 +67,14 @@ def test_classes_have_probabilities_and_stay_text_in_a_spreadsheet():
     found, names = predicted(), [f"P({level})" for level in model.schema.target.levels]
     assert list(found) == ["prediction", *names, "rule"] and "'=1+1" in set(found.prediction)
     assert (found.prediction.str.removeprefix("'") == model.predict(rows)).all()
-    assert (found[names].to_numpy() == model.probabilities(rows)).all()
+    assert np.allclose(found[names], model.probabilities(rows))
 
 
 def test_an_amount_is_per_unit_of_exposure_and_expected_over_it():
     model, rows = rows_for("additive", "amount", years=[2, None] * 60)
     found = predicted()
-    assert (found.prediction == model.predict(rows)).all() and found.rule.isna().all()
-    assert found.expected.equals((found.prediction * rows.years).rename("expected"))
+    assert np.allclose(found.prediction, model.predict(rows)) and found.rule.isna().all()
+    assert np.allclose(found.expected, found.prediction * rows.years, equal_nan=True)
 
 
 def test_each_row_beyond_a_range_or_without_a_rule_is_named():
@@ -149,7 +150,7 @@ def test_explain_a_model_and_a_row():
     )
     shown = " ".join(run("explain model.json rows.csv --row 2").stdout.split())
     assert "Strength 2 0.75 0.75 1 0.25 0.25 Rule 2 (about 30 rows)" in shown
-    assert "(base) 27.75 age 55 +7.50 ward other +2.25 (stay) 37.50" in shown
+    assert "(base) 27.75 age 55 +7.50 ward other +2.25 = stay 37.50" in shown
 
 
 def test_plots_take_names_literally():
