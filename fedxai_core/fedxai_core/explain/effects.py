@@ -8,45 +8,43 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from fedxai_core.codec import Floats
 from fedxai_core.formats import rounded_to
-from fedxai_core.model.additive import Additive, Term
+from fedxai_core.model.additive import Additive
 from fedxai_core.model.file import Model
+from fedxai_core.model.network import Network
 from fedxai_core.model.rules import RuleBase
 
-_QUANTILES = (np.arange(24) + 0.5) / 24
-_NORMAL = np.array([NormalDist().inv_cdf(share) for share in _QUANTILES])
+_NORMAL = np.array([NormalDist().inv_cdf((n + 0.5) / 24) for n in range(24)])
 _DRAWN_POINTS = 120
 
 
-def _curve(model: Model, index: int) -> Term | None:
-    curves = model.predictor.curves if isinstance(model.predictor, Additive) else ()
-    return next((term for term in curves if term.inputs == (index,)), None)
+def _usual_numbers(model: Model, index: int) -> Floats:
+    """Evenly spaced quantiles of an input. The background rows hold them, except in a version 1
+    model or one of very few rows, where a normal distribution stands in."""
+    predictor, features = model.predictor, model.predictor.features
+    span = features.ranges[index] if features.ranges else None
+    if span and len(model.centres) > 2:
+        return np.sort(model.centres[:, index])
+    mean = features.mean[features.first[index]]
+    ends = predictor.partitions[index] if isinstance(predictor, RuleBase) else span
+    if ends:
+        return (mean + _NORMAL * (ends.high - ends.low) / 4).clip(ends.low, ends.high)
+    spread = predictor.spread[features.first[index]] if isinstance(predictor, Network) else 0
+    return np.asarray(mean + _NORMAL * spread)
 
 
 def _usual_values(model: Model, index: int) -> tuple[Floats, Floats]:
     """Values that an input usually takes, as far as the model tells, and their weights."""
-    predictor, features = model.predictor, model.predictor.features
-    first = features.first[index]
-    mean = features.mean[first : features.first[index + 1]]
-    if curve := _curve(model, index):
-        values, weights = curve.axes[0].points[:-1], curve.rows[:-1].clip(0) + 1e-9
-    elif features.levels[index]:
-        values, weights = np.arange(len(mean) + 1.0), np.append(mean, 1 - mean.sum()).clip(0)
-    elif isinstance(predictor, Additive):
-        values, weights = mean, np.ones(1)
-    elif not isinstance(predictor, RuleBase):
-        values, weights = mean + _NORMAL * predictor.spread[first], np.ones(len(_NORMAL))
-        if features.ranges and (span := features.ranges[index]):
-            values = values.clip(span.low, span.high)
+    features = model.predictor.features
+    if features.levels[index]:
+        shares = features.mean[features.first[index] : features.first[index + 1]]
+        values, weights = np.arange(len(shares) + 1.0), np.append(shares, 1 - shares.sum()).clip(0)
     else:
-        partition = predictor.partitions[index]
-        assert partition
-        low, high, weights = partition.low, partition.high, np.ones(len(_NORMAL))
-        values = (mean + _NORMAL * (high - low) / 4).clip(low, high)
-        if partition.inner:  # these peaks stand at quantiles
-            values = np.interp(_QUANTILES, np.linspace(0, 1, partition.sets), partition.peaks)
+        values = _usual_numbers(model, index)
+        weights = np.ones(len(values))
     return values, weights / weights.sum()
 
 
@@ -106,21 +104,34 @@ class Effect(NamedTuple):
     log: bool = False
 
 
+def _drawn_numbers(model: Model, index: int, log: bool) -> Floats:
+    """The usual values and a quarter more at each end. The whole range would flatten them."""
+    usual, features = _usual_numbers(model, index), model.predictor.features
+    span = features.ranges[index] if features.ranges else None
+    ends = np.clip(usual[[0, -1]], span.low, span.high) if span else usual[[0, -1]]
+    low, high = np.log(ends) if log else ends
+    values = np.linspace(low - (high - low) / 4, high + (high - low) / 4, _DRAWN_POINTS)
+    values = np.exp(values) if log else values
+    if span and low == high:
+        return (np.geomspace if log else np.linspace)(span.low, span.high, _DRAWN_POINTS)
+    return values.clip(span.low, span.high) if span else values
+
+
+def _effect(model: Model, index: int) -> Effect:
+    predictor, rows = model.predictor, background(model)
+    log = bool(predictor.features.extra(index, "log"))
+    values = _usual_values(model, index)[0]
+    if not predictor.features.levels[index]:
+        values = _drawn_numbers(model, index, log)
+    if not isinstance(predictor, Additive):
+        return Effect(index, values, _swept(model, rows, index, values).mean(axis=0), log)
+    own = tuple(term for term in predictor.curves if term.inputs == (index,))
+    alone = replace(predictor, terms=own, intercept=0 * predictor.intercept)
+    return Effect(index, values, alone.scores(np.repeat(values[:, None], rows.shape[1], 1)), log)
+
+
 def effects(model: Model) -> list[Effect]:
     """Of the inputs that have any, most important first."""
-    rows, features, found = background(model), model.predictor.features, []
     places = {column.name: index for index, column in enumerate(model.schema.inputs)}
-    for index in map(places.__getitem__, global_importance(model)):
-        values, log = _usual_values(model, index)[0], bool(features.extra(index, "log"))
-        if curve := _curve(model, index):
-            found.append(Effect(index, values, curve.values[:-1], curve.axes[0].log))
-        elif not isinstance(model.predictor, Additive):
-            if not features.levels[index]:
-                sets = isinstance(model.predictor, RuleBase) and model.predictor.partitions[index]
-                low, high = (sets.low, sets.high) if sets else (values.min(), values.max())
-                log &= low > 0
-                values = (np.geomspace if log else np.linspace)(low, high, _DRAWN_POINTS)
-            found.append(
-                Effect(index, values, _swept(model, rows, index, values).mean(axis=0), log)
-            )
+    found = (_effect(model, places[name]) for name in global_importance(model))
     return [effect for effect in found if np.ptp(effect.heights, axis=0).any()]

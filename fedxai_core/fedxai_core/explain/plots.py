@@ -56,8 +56,7 @@ def _draw_effect(model: Model, effect: Effect, limits: tuple[float, float], axes
         axes.grid(axis="y", alpha=0.3)
         _outcome_axis(axes, "x", model, limits)
     else:
-        additive = isinstance(model.predictor, Additive)
-        marks = axes.plot(effect.values, effect.heights, marker="." if additive else "")
+        marks = axes.plot(effect.values, effect.heights)
         axes.set_xscale("log" if effect.log else "linear")
         number_ticks(axes.xaxis, column, effect.log)
         sets = isinstance(model.predictor, RuleBase) and model.predictor.partitions[effect.input]
@@ -137,6 +136,7 @@ def _importance_chart(model: Model) -> Chart:
         axes.bar_label(bars, [texts[name] for name in names], padding=3)
         axes.margins(x=0.25)
         _bar_axis(axes, labels, language(model).prediction)
+        axes.set_xticks([])
 
     shown = f" (the top {_BARS} of {len(importance)})" if len(importance) > _BARS else ""
     return Chart(f"How far each input moves the prediction{shown}", draw, height_for(labels))
