@@ -103,8 +103,8 @@ def _block_lines(block: Block) -> list[str]:
         case Grid(title=title):
             found = ["", *labelled("", title, 2)]
             for piece in block.pieces(_COLUMNS):
-                found += [f"  {line}" for line in aligned(piece.rows, piece.sides)]
-            return found
+                found += [*(f"  {line}" for line in aligned(piece.rows, piece.sides)), ""]
+            return found[:-1]
         case Steps(steps):
             return [
                 line for n, step in enumerate(steps, 1) for line in labelled(f"  {n}.", step, 5)

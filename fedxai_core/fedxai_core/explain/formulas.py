@@ -62,7 +62,7 @@ class Consequents:
     def _add(self, name: str, reach: float = 1, change: tuple[float, str] | None = None) -> None:
         self.names.append(name)
         self._reach.append(reach or 1)
-        self._changes.append(change or (1, f"for {name}"))
+        self._changes.append(change or (1, f"if {name[1:-1]}"))
 
     def _name_features(self, model: Model, rules: RuleBase) -> None:
         features, columns = rules.features, model.schema.inputs
@@ -72,7 +72,8 @@ class Consequents:
             if partition:
                 bulk = partition.high - partition.low
                 span = features.ranges[index] if features.ranges else None
-                step = 10.0 ** math.floor(math.log10(bulk / 2 or 1))
+                # A column of 0 and 1 has a step of 1.
+                step = 10.0 ** math.floor(math.log10(bulk / 2 if bulk not in (0, 1) else 1))
                 per = f"per {decimal(step, step)} {'days ' * column.date}of {column.name}"
                 self._add(column.name, span.high - span.low if span else 2 * bulk, (step, per))
         for extra in features.extras:
@@ -110,14 +111,13 @@ class Consequents:
             found.append(Formula(name, sum_of(terms + self._terms(self.own[rule, output], values))))
         return tuple(found)
 
-    def ratios(self, rule: int | None = None) -> str:
-        """The odds or rate ratios of the shared formula, or of the terms that a rule changes."""
+    def ratios(self, rule: int | None = None) -> list[tuple[str, str]]:
+        """The odds or rate ratios of the shared formula, or of the terms that a rule changes, each
+        with the change that it is for."""
         changed = self.shared[0] if rule is None else self.own[rule, 0]
         total = changed if rule is None else changed + self.shared[0]
-        if not (self._language.ratio and changed.any()):
-            return ""
-        listed = (
-            f"{ratio_text(total[j] * self._changes[j][0])} {self._changes[j][1]}"
+        return [
+            (ratio_text(total[j] * self._changes[j][0]), self._changes[j][1])
             for j in np.flatnonzero(changed)
-        )
-        return f"the {self._language.ratio} is {'; '.join(listed)}"
+            if self._language.ratio
+        ]

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedxai_core.explain.blocks import Block, Facts, RuleText, Section, Steps
+from fedxai_core.explain.blocks import Block, Facts, Grid, RuleText, Section, Steps
 from fedxai_core.explain.formulas import Consequents
 from fedxai_core.explain.wording import (
     exact_text,
@@ -53,7 +53,8 @@ def condition_text(model: Model, rules: RuleBase, condition: Condition) -> str:
         names = [_stretch(column, partition, run) for run in runs([s for s in sets if s < fuzzy])]
         names += [crisp[member - fuzzy] for member in sets if member >= fuzzy]
     else:
-        names = [level_names(column)[member] for member in sets]
+        levels = (level_names(column)[member] for member in sets)
+        names = [f'"{level}"' if " or " in level else level for level in levels]
     return f"{column.name} is {' or '.join(names)}"
 
 
@@ -64,6 +65,11 @@ def _about(model: Model, rule: Rule, unit: float) -> str:
     label = {"binary": "risk", "classes": "shares"}.get(model.schema.kind)
     mean = outcome_text(model, np.array(rule.mean), 10 * unit)
     return f"{text}, {label or f'mean {language(model).prediction}'} {mean}"
+
+
+def _ratios_text(model: Model, ratios: list[tuple[str, str]]) -> str:
+    listed = "; ".join(map(" ".join, ratios))
+    return listed and f"the {language(model).ratio} is {listed}"
 
 
 def rule_texts(model: Model, rules: RuleBase, consequents: Consequents) -> list[RuleText]:
@@ -78,7 +84,7 @@ def rule_texts(model: Model, rules: RuleBase, consequents: Consequents) -> list[
             + (f", weight {figure(rule.weight, digits)}" if len(weights) > 1 else ""),
             tuple(condition_text(model, rules, condition) for condition in rule.antecedent),
             consequents.formulas(index),
-            consequents.ratios(index),
+            _ratios_text(model, consequents.ratios(index)),
         )
         for index, rule in enumerate(rules.rules)
     ]
@@ -155,11 +161,13 @@ def rule_sections(model: Model, rules: RuleBase) -> list[Section]:
     consequents, sections = Consequents(model, rules), []
     shared: list[Block] = [*consequents.shared_formulas().values()]
     if shared:
-        ratios = consequents.ratios()
-        shared += [f"Unless a rule changes it, {ratios}."] if ratios else []
+        if ratios := [(change, ratio) for ratio, change in consequents.ratios()]:
+            header = "Unless a rule changes it", language(model).ratio.capitalize()
+            shared.append(Grid([header, *ratios], "<>"))
         sections.append(Section("The formula that all rules share", shared))
     steps = [*_choice_steps(rules)] if any(rule.antecedent for rule in rules.rules) else []
-    steps += [_formula_step(model, rules, consequents), language(model).link]
+    steps += [_formula_step(model, rules, consequents)] if consequents.used.any() else []
+    steps.append(language(model).link)
     sections += [
         Section("Rules", rule_texts(model, rules, consequents)),
         Section("Inputs", list(_input_facts(model, rules, consequents))),

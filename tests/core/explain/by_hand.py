@@ -41,7 +41,9 @@ class RuleReader:
         self.shared = dict(re.findall(r"^  (shared.*?) = (.*)", shared, re.M))
         self.rules = sections["Rules"].strip().split("\n\n")
         self.inputs, self.stand_ins = {}, {}
-        for name, lists in re.findall(r"^  (\S.*)\n((?:    .*\n)*)", sections["Inputs"], re.M):
+        for name, lists in re.findall(
+            r"^  (\S.*)\n((?:    .*\n)*)", sections.get("Inputs", ""), re.M
+        ):
             facts = {k: v.split("; ") for k, v in re.findall(r"    (.*?): +(.*)", lists)}
             pairs = (item.split(" = ") for item in facts.get("if missing", ()))
             self.stand_ins |= {feature: float(value) for feature, value in pairs}
@@ -74,7 +76,7 @@ class RuleReader:
     def holds(self, row, name, sets):
         """The membership, and what the condition adds to its rule's distance."""
         facts, value = self.inputs[name], row[name]
-        named = re.sub(r" \(.*?\)", "", sets).split(" or ")
+        named = (re.sub(r" \(.*?\)", "", sets) if "peaks" in facts else sets).split(" or ")
         if levels := facts.get("levels"):
             degrees = {value: 1.0}
             if value not in levels:
@@ -155,11 +157,13 @@ class AdditiveReader:
             degrees = _degrees(row, header[0][3:-3], [line[0] for line in lines])
             for place, name in enumerate(scores, 1):
                 scores[name] += degrees @ [float(line[place]) for line in lines]
-        for table in filter(None, self.sections.get("Rules for a pair", "").strip().split("\n\n")):
+        for table in re.split(r"\n(?=  IF )", self.sections.get("Rules for a pair", ""))[1:]:
             title = r"IF (.*) is as on the left AND (.*) is as on top THEN (.*)"
             first, rest = re.split(r"\n(?=   )", table, maxsplit=1)
             down, across, name = re.match(title, " ".join(first.split())).groups()
-            pieces = [_cells(piece.split("\n")) for piece in re.split(r"\n(?=   )", rest)]
+            pieces = [
+                _cells(piece.strip("\n").split("\n")) for piece in re.split(r"\n(?=   )", rest)
+            ]
             top = [label for piece in pieces for label in piece[0]]
             values = np.hstack([[line[1:] for line in piece[1:]] for piece in pieces]).astype(float)
             left = _degrees(row, down, [line[0] for line in pieces[0][1:]])

@@ -60,9 +60,12 @@ def test_a_rule_reads_in_the_words_of_the_data():
     ("outcome", "patterns"),
     [
         ("number", [r"150 rows, mean stay 0\.\d", "THEN stay = shared"]),
-        ("binary", [r"150 rows, risk [\d.]+%", r"odds ratio is [\d.]+ per 10 of age"]),
+        (
+            "binary",
+            [r"150 rows, risk [\d.]+%", r"Odds ratio per 10 of age [\d.]+", "so the odds ratio is"],
+        ),
         ("classes", [r"shares \w+ [\d.]+%, \w+ [\d.]+%", "THEN score of north = shared score"]),
-        ("amount", ["mean stay per unit of years", r"rate ratio is .* per doubling of CRP"]),
+        ("amount", ["mean stay per unit of years", "Rate ratio .* per doubling of CRP"]),
     ],
 )
 def test_rules_speak_the_language_of_the_outcome(outcome, patterns):
