@@ -17,9 +17,14 @@ if TYPE_CHECKING:
     from fedxai.status import Client, Job, Plan, Served
     from fedxai_core.estimators import TSKRegressor
     from fedxai_core.model.file import Model, load_model
+    from fedxai_core.study.evaluation import Evaluation
+    from fedxai_core.study.results import load_summary
+    from fedxai_core.study.summary import Summary
+    from fedxai_services.study.local import compare, score
 
 __all__ = [
     "Client",
+    "Evaluation",
     "Federation",
     "FedxaiError",
     "Job",
@@ -29,9 +34,13 @@ __all__ = [
     "NotAllowed",
     "Plan",
     "Served",
+    "Summary",
     "TSKRegressor",
     "Unreachable",
+    "compare",
     "load_model",
+    "load_summary",
+    "score",
     "simulate",
 ]
 
@@ -43,6 +52,10 @@ _HOMES = {
     "fedxai.status": ("Client", "Job", "Plan", "Served"),
     "fedxai_core.estimators": ("TSKRegressor",),
     "fedxai_core.model.file": ("Model", "load_model"),
+    "fedxai_core.study.evaluation": ("Evaluation",),
+    "fedxai_core.study.results": ("load_summary",),
+    "fedxai_core.study.summary": ("Summary",),
+    "fedxai_services.study.local": ("compare", "score"),
 }
 
 

@@ -18,11 +18,14 @@ from fedxai_core.model.file import Model, decode_model
 from fedxai_core.offer import Offer
 from fedxai_core.schema import Schema
 from fedxai_core.spec import JobSpec
+from fedxai_core.study.evaluation import Evaluation
+from fedxai_core.study.summary import Summary
 from fedxai_core.survey import Survey, survey
 from fedxai_services.config import CallerConfig, load
 from fedxai_services.job_options import JobOptions, Names, job_spec, offers_of
 from fedxai_services.network.remote import Remote
 from fedxai_services.network.transport import explain
+from fedxai_services.study.jobs import StudyOptions, describe_spec, evaluate_spec
 
 _ERRORS: dict[grpc.StatusCode, type[FedxaiError]] = {
     grpc.StatusCode.UNAVAILABLE: Unreachable,
@@ -110,6 +113,18 @@ class Federation:
     def train(self, name: str = "", *, clients: Names = (), **options: Unpack[JobOptions]) -> Model:
         """`submit`, `wait` and `model` in one call."""
         return decode_model(self.run(self.spec(clients=clients, **options), name))
+
+    def describe(
+        self, columns: Names | None = None, *, name: str = "", **options: Unpack[StudyOptions]
+    ) -> Summary:
+        """Runs a job that releases a Table 1 of these `columns`, or of all that are on offer."""
+        spec = describe_spec(self.offers(), columns, options, self._say)
+        return from_json(self.run(spec, name), Summary, "the summary")
+
+    def evaluate(self, *jobs: str, name: str = "", **options: Unpack[StudyOptions]) -> Evaluation:
+        """Runs a job that scores the models of one or two `jobs` on the holdout."""
+        spec = evaluate_spec(self.offers(), [(job, self.model(job)) for job in jobs], options)
+        return from_json(self.run(spec, name), Evaluation, "the evaluation")
 
     def jobs(self) -> list[Job]:
         """Oldest first."""

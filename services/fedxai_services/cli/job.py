@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fedxai
+from fedxai_services.cli import study
 from fedxai_services.cli.run import ConfigFile
 from fedxai_services.cli.spec import Clients, describes_job, with_file
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from fedxai_services.job_options import JobOptions
 
 app = typer.Typer(help="Submit and follow jobs, and fetch their models.", no_args_is_help=True)
+app.command()(study.describe)
+app.command()(study.evaluate)
 
 Name = Annotated[str, typer.Argument(help="The job's name.")]
 NameOrNewest = Annotated[str, typer.Argument(help="The job's name. [default: the newest job]")]
