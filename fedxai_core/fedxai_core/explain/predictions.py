@@ -1,7 +1,9 @@
 """Predictions as the columns that `predict` writes and `serve` answers with."""
 
+import io
+from collections.abc import Iterator
 from functools import cache
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -9,9 +11,10 @@ from numpy.typing import NDArray
 
 from fedxai_core.codec import Floats, Ints
 from fedxai_core.errors import require
-from fedxai_core.formats import inert
+from fedxai_core.formats import inert, write_csv
 from fedxai_core.model.file import Model
 from fedxai_core.model.rules import RuleBase
+from fedxai_core.parallel import over_spans
 
 # Numbers, with NaN for no value, or the names of classes.
 Columns = dict[str, NDArray[Any]]
@@ -44,8 +47,20 @@ class Predictions(NamedTuple):
         return found
 
 
-def write_lines(file: BinaryIO, columns: Columns) -> None:
-    """As CSV without a header. Arrow's writer is ten times as fast as Python's."""
+def predict(model: Model, x: Floats) -> Predictions:
+    """Of rows laid out like `Rows.x`. A rule that does not hold for a row is not given as its."""
+    predictor = model.predictor
+    with np.errstate(all="ignore"):
+        if isinstance(predictor, RuleBase):
+            means, winners = predictor.infer(x)
+            rules = np.where(predictor.uncovered(x), 0, winners + 1)
+        else:
+            means, rules = predictor.predict(x), np.zeros(len(x), np.int64)
+    return Predictions(model, means.reshape(len(x), predictor.loss.outputs), rules)
+
+
+def _csv_lines(columns: Columns) -> memoryview:
+    """Without a header. Arrow's writer is ten times as fast as Python's."""
     import pyarrow as pa
     import pyarrow.csv
 
@@ -60,19 +75,24 @@ def write_lines(file: BinaryIO, columns: Columns) -> None:
         return pa.LargeStringArray.from_buffers(len(texts), ends, pa.py_buffer(b"".join(texts)))
 
     table = pa.Table.from_arrays(list(map(arrow, columns.values())), list(columns))
-    pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
+    out = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(table, out, pyarrow.csv.WriteOptions(include_header=False))
+    return memoryview(out.getvalue())
 
 
-def predict(model: Model, x: Floats) -> Predictions:
-    """Of rows laid out like `Rows.x`. A rule that does not hold for a row is not given as its."""
-    predictor = model.predictor
-    with np.errstate(all="ignore"):
-        if isinstance(predictor, RuleBase):
-            means, winners = predictor.infer(x)
-            rules = np.where(predictor.uncovered(x), 0, winners + 1)
-        else:
-            means, rules = predictor.predict(x), np.zeros(len(x), np.int64)
-    return Predictions(model, means.reshape(len(x), predictor.loss.outputs), rules)
+def as_csv(
+    model: Model, x: Floats, exposure: Floats | None = None, interval: bool = False
+) -> Iterator[bytes | memoryview]:
+    """The pieces of a UTF-8 file with the `Predictions.columns` of the rows `x`."""
+
+    def columns(span: slice) -> Columns:
+        return predict(model, x[span]).columns(
+            None if exposure is None else exposure[span], interval
+        )
+
+    write_csv(header := io.StringIO(), [columns(slice(0))])
+    yield header.getvalue().encode()
+    yield from over_spans(lambda span: _csv_lines(columns(span)), len(x))
 
 
 def with_inference(model: Model, inference: str | None) -> Model:

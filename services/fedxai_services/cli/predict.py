@@ -1,6 +1,5 @@
 """`fedxai predict`."""
 
-import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -48,15 +47,11 @@ def predict(
 ) -> None:
     """Predict each row of FILE, as CSV: prediction, any probabilities, rule."""
     from fedxai_core.explain import predictions
-    from fedxai_core.formats import write_csv
     from fedxai_core.model.file import load_model
     from fedxai_core.tables import read_table
 
     model = predictions.with_inference(load_model(model_file), inference)
     table = read_table(file, read)
-    found = predictions.predict(model, inputs_of(table, model))
-    columns = found.columns(table.exposure(model.schema), interval)
-    write_csv(header := io.StringIO(), [columns])
-    sys.stdout.buffer.write(header.getvalue().encode())
-    predictions.write_lines(sys.stdout.buffer, columns)
+    x, exposure = inputs_of(table, model), table.exposure(model.schema)
+    sys.stdout.buffer.writelines(predictions.as_csv(model, x, exposure, interval))
     sys.stdout.flush()
