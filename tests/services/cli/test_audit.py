@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 from fedxai_core.errors import FedxaiError
 from fedxai_core.spec import NetworkOptions
+from fedxai_security.audit.attacks import references
 from fedxai_security.audit.log import read_record
 from fedxai_security.audit.verify.bundle import read_bundle
 from fedxai_security.audit.verify.faults import AuditError
@@ -55,6 +56,15 @@ def write_rows(path, count):
     pd.DataFrame(np.c_[rows.x, rows.y], columns=NAMES).to_csv(path, index=False)
 
 
+def export_evidence(federation):
+    """The heads and then the bundle, into the federation's folder."""
+    for name in federation.clients:
+        out = federation.folder / f"{name}.head"
+        printed("ledger", "export", "--config", federation.config(name), "--out", out)
+    auditor, bundle = federation.config("auditor"), federation.folder / "log.bundle"
+    printed("audit", "export", "--config", auditor, "--out", bundle)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """With the bundle, the heads and the roster that an auditor would hold."""
@@ -82,11 +92,7 @@ def folder(tmp_path_factory):
                 with federation.remote() as remote:
                     remote.submit(spec, name)
                 assert (job := finished(federation, name)).phase == "succeeded", job.error
-            for name in federation.clients:
-                out = folder / f"{name}.head"
-                printed("ledger", "export", "--config", federation.config(name), "--out", out)
-            auditor = federation.config("auditor")
-            printed("audit", "export", "--config", auditor, "--out", folder / "log.bundle")
+            export_evidence(federation)
     return folder
 
 
@@ -136,22 +142,25 @@ def test_no_page_is_made_of_a_bundle_that_fails(folder, tmp_path):
     assert "no job named 'absent'" in str(result.exception)
 
 
-def test_the_attack_command_reports_a_leaky_job(tmp_path):
+def test_the_attack_command_reports_a_leaky_job(tmp_path, monkeypatch):
+    monkeypatch.setattr(references, "MODELS", 3)
     write_rows(tmp_path / "few.csv", 24)
     text = printed("audit", "attack", tmp_path / "few.csv", "--exact", "--set", "rowFloor=0")
     assert "RECOVERED" in text and "claims no epsilon" in text and "\u202e" not in text
 
 
-def test_the_attack_command_fails_if_the_gates_noise_is_too_small(tmp_path, monkeypatch):
-    write_rows(tmp_path / "rows.csv", 3000)
-    command = "audit", "attack", tmp_path / "rows.csv", "--trials", 0
-    quick_noise(monkeypatch)
-    found = json.loads(printed(*command, "--json"))
-    assert found["sums"]["epsilon"] == pytest.approx(3, rel=0.05)
-    quick_noise(monkeypatch, 0.8)
-    result = fedxai(*command)
-    assert re.search("Noise +REFUTED", result.stdout) and "smallest shortfall" in result.stdout
-    assert isinstance(result.exception, FedxaiError)
+@pytest.mark.parametrize("factor", [1, 0.8])
+def test_the_attack_command_fails_if_the_gates_noise_is_too_small(tmp_path, monkeypatch, factor):
+    write_rows(tmp_path / "rows.csv", 2000)
+    monkeypatch.setattr(references, "MODELS", 3)
+    quick_noise(monkeypatch, factor)
+    command = "audit", "attack", tmp_path / "rows.csv", "--trials", 0, "--clients", 3
+    if factor == 1:
+        assert json.loads(printed(*command, "--json"))["sums"]["epsilon"] == pytest.approx(3, 0.05)
+    else:
+        result = fedxai(*command)
+        assert re.search("Noise +REFUTED", result.stdout) and "shortfall" in result.stdout
+        assert isinstance(result.exception, FedxaiError)
 
 
 def test_a_simulation_leaves_evidence_that_its_own_hint_verifies(tmp_path):

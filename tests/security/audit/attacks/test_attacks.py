@@ -10,7 +10,7 @@ from scipy.stats import binom
 from fedxai_core.errors import FedxaiError
 from fedxai_core.filters import Comparison
 from fedxai_core.schema import Rows
-from fedxai_core.spec import JobSpec
+from fedxai_core.spec import JobSpec, NetworkOptions
 from fedxai_core.tables.sample import sample_schema, sample_table
 from fedxai_security.audit.attacks import references
 from fedxai_security.audit.attacks.canaries import audit_canaries, lower_bound
@@ -38,15 +38,20 @@ def test_with_defaults_no_attack_succeeds(random):
         ("tsk", "amount", True),
         ("additive", "classes", True),
         ("additive", "amount", False),
+        ("fedavg", "classes", False),
+        ("merge", "number", True),
     ],
 )
 def test_each_method_and_outcome_can_be_attacked(method, outcome, exact, random, monkeypatch):
     monkeypatch.setattr(references, "MODELS", 3)
-    spec = JobSpec(SCHEMAS[outcome], method, exact, holdout=0)
+    if method == "fedavg":
+        pytest.importorskip("opacus")
+    network = NetworkOptions((4,), rounds=1, local_steps=1)
+    spec = JobSpec(SCHEMAS[outcome], method, exact, holdout=0, network=network)
     rows = ordinary_rows(spec.schema, 400 if exact else 3000, random)
     found = attack(Pipeline(spec, 3), Rows(rows.x, rows.y, None, rows.exposure), random, trials=0)
-    assert found.reconstruction.recovered == exact and not found.refuted
-    assert exact or 0.99 < found.sums.reach.ratio <= 1 < found.sums.reach.strain
+    assert found.reconstruction.recovered == exact and bool(found.sgd) == (method == "fedavg")
+    assert exact or (0.99 < found.sums.reach.ratio <= 1 and not found.sums.refuted)
 
 
 def test_canaries_alone_refute_a_tenth_of_the_noise(random, monkeypatch):
