@@ -1,14 +1,10 @@
 """The rounds of `job describe`.
 
-Histograms first find where each number lies, as they do before training. Then come the counts,
-the sums and squares within a range, and edges that close in on the quartiles.
+Histograms first find where each number lies, as they do before training. A round of edges at its
+ranks follows, and a last one has the counts, the `moments`, and edges close to the `quartiles`.
 
-The range matters most: the noise grows with it, and what lies beyond is clipped. Let a tail's last
-visible part h lie at the distance d from the median, and a larger part r at the distance e. If the
-tail goes on as a power law, then d (d / e)^k, with k = log(T) / log(r / h), leaves only h / T beyond.
-That is far fewer rows than the noise's deviation, so clipping moves a sum by less than noise does.
-
-A figure is a smooth function of noised counts c, and its deviation is s |gradient| for noise s.
+A share p of n rows, in one of B bins with noise s, has the deviation
+(s / n) sqrt((1 - p)^2 + (B - 1) p^2).
 """
 
 import math
@@ -29,41 +25,39 @@ from fedxai_core.queries.study import Bins, Powers, Subgroups, Tabulate
 from fedxai_core.schema import Column
 from fedxai_core.spec import JobSpec
 from fedxai_core.study.document import estimate, group_names
+from fedxai_core.study.moments import Range, moments
 from fedxai_core.study.quartiles import Quartiles
 from fedxai_core.study.summary import Figures, Group, Summary
 
 STEP = "describe"
 
 # Of the job's budget: the first count, finding the numbers, and the first look at their ranks.
-_COUNT_SHARE, _SURVEY_SHARE, _RANKS_SHARE = 0.01, 0.33, 0.12
-# Against each other in the last round: the groups' sizes, a category, a number's sums and its ranks.
+_COUNT_SHARE, _SURVEY_SHARE, _RANKS_SHARE = 0.01, 0.25, 0.22
+# Weights in the last round: the groups' sizes, a category, and a number's sums and ranks.
 _SIZES, _LEVELS, _SUMS, _RANKS = 0.3, 0.6, 1.0, 0.7
-# The rounds that close in on the quartiles, before the last.
-_NOISED_ROUNDS, _EXACT_ROUNDS = 1, 3
+# Without noise, further rounds close in on the quartiles for free.
+_EXACT_ROUNDS = 2
 _MOST_FIRST_EDGES = 24
-# T in the equation above.
-_THINNING = 8
-# h in the equation above, in deviations of the noise.
-_VISIBLE = 3
 # A ratio is given once its divisor is this many deviations of its noise.
 _DEVIATIONS = 4
 # A value with this part of the rows gets a bin of its own.
 _SHARED = 0.04
-# For each of the terms of `Powers`, what it adds to the sums of t and of t^2.
-_FIRST, _SECOND = np.array([0, 0.5, 1]), np.array([0.0, 0, 1])
 
 
 class _Number:
     """One number's range, and its quartiles over all rows and then in each subgroup."""
 
     def __init__(
-        self, place: int, column: Column, found: Histogram, by: Subgroups, rows: float, floor: int
+        self, place: int, column: Column, found: Histogram, by: Subgroups, floor: int
     ) -> None:
         self.place, self._found = place, found
-        self.low, self.high = _range(found, rows, column.bounds)
+        self.range = Range(found, column.bounds)
         self.cuts = [Subgroups(), by] if by.levels else [by]
+        points = found[found.points]
+        whole = points.total > found.total / 2 and not (points.start % 1).any()
         self.quartiles = [
-            [Quartiles(self.low, self.high, floor) for _ in range(cut.count)] for cut in self.cuts
+            [Quartiles(self.range.low, self.range.high, floor, whole) for _ in range(cut.count)]
+            for cut in self.cuts
         ]
 
     def first_bins(self, noise: float) -> list[Bins]:
@@ -76,7 +70,7 @@ class _Number:
             values, steps = found.quantiles(ranks), found.quantiles(ranks + 0.1 / count)
             edges = [near(*pair) for pair in np.c_[values, np.abs(steps - values)].tolist()]
             shared = found.start[found.points & (found.counts > _SHARED * found.total)]
-            line = with_points(np.array(edges), shared.tolist())
+            line = with_points(np.r_[edges, [] if cut.levels else self.range.edges()], shared.tolist())
             parts.append(Bins(self.place, cut, np.tile(line, (cut.count, 1))))
         return parts
 
@@ -97,29 +91,6 @@ class _Number:
             quartiles.take(edges[distinct], line[:-1][np.append(distinct, True)], noise)
 
 
-def _range(
-    found: Histogram, rows: float, bounds: tuple[float, float] | None
-) -> tuple[float, float]:
-    low, high = float(found.start[0]), float(found.end[-1])
-    if found.noise:
-        # A value that many rows share says nothing of how the tails go on.
-        rest = found[~(found.points & (found.counts > found.total / 4))]
-        rest = rest if rest.total else found
-        last = min(0.15, _VISIBLE * found.noise / rest.total)
-        inner = min(8 * last, math.sqrt(last / 3))
-        power = min(1.5, math.log(_THINNING) / math.log(inner / last))
-        middle, *others = rest.quantiles(np.array([0.5, last, inner, 1 - last, 1 - inner]))
-        first, final = ((found.start + found.end) / 2)[[0, -1]].tolist()
-        ends = [first, final]
-        for outer, nearer in np.reshape(others, (2, 2)) - middle:
-            growth = (outer / nearer) ** power if nearer else 2.0
-            ends.append(float(middle + outer * min(max(growth, 1.1), 8)))
-        low, high = min(ends), max(ends)
-        if bounds and bounds[0] < high and low < bounds[1]:
-            low, high = max(low, bounds[0]), min(high, bounds[1])
-    return low, high if high > low else low + max(abs(low), 1e-3) * 1e-6
-
-
 def describe(spec: JobSpec, context: Context) -> Learner[Summary]:
     """The summary's `privacy` is left for the driver, which knows what was charged."""
     assert spec.study is not None
@@ -138,7 +109,7 @@ def describe(spec: JobSpec, context: Context) -> Learner[Summary]:
     if wanted:
         left -= yield from survey.run(wanted, _SURVEY_SHARE)
     numbers = {
-        index: _Number(index, columns[index], found, by, survey.rows, floor)
+        index: _Number(index, columns[index], found, by, floor)
         for index in wanted
         if (found := survey.histogram(index)) and found.total >= floor
     }
@@ -159,9 +130,13 @@ def describe(spec: JobSpec, context: Context) -> Learner[Summary]:
     sizes = Bins(0, by, np.zeros((by.count, 0)), _SIZES)
     if numbers:
         each = noise * math.sqrt(len(numbers) * (2 if by.levels else 1) / _RANKS_SHARE)
-        yield from tabulate([p for n in numbers.values() for p in n.first_bins(each)], _RANKS_SHARE)
+        first = [part for number in numbers.values() for part in number.first_bins(each)]
+        tables = yield from tabulate(first, _RANKS_SHARE)
+        for part, (lines, deviation) in zip(first, tables, strict=True):
+            if not part.by.levels:
+                numbers[part.column].range.take(part.edges[0], lines[0, :-1], deviation)
         left -= _RANKS_SHARE
-        for _ in range((_NOISED_ROUNDS if noise else _EXACT_ROUNDS) - 1):
+        for _ in range(0 if noise else _EXACT_ROUNDS):
             yield from tabulate([p for n in numbers.values() for p in n.finer_bins()], 0)
     parts = [_main_part(i, column, numbers.get(i), by) for i, column in enumerate(columns)]
     ranks = [part for number in numbers.values() for part in number.finer_bins()]
@@ -192,7 +167,7 @@ def describe(spec: JobSpec, context: Context) -> Learner[Summary]:
 def _main_part(place: int, column: Column, number: _Number | None, by: Subgroups) -> Bins | Powers:
     """A number that was not found still has its blanks counted."""
     if number:
-        return Powers(place, by, number.low, number.high, _SUMS)
+        return Powers(place, by, number.range.low, number.range.high, _SUMS)
     return Bins(place, by, np.tile(np.arange(len(column.levels)) + 0.5, (by.count, 1)), _LEVELS)
 
 
@@ -224,34 +199,21 @@ def _share(counts: Floats, place: int, noise: float) -> Estimate:
 def _figures(
     column: Column, number: _Number | None, group: int, counts: Floats, noise: float, floor: int
 ) -> Figures:
-    """`counts` are the group's sums from `_main_part`, with the blanks last."""
+    """`counts` are the group's sums from `_main_part`, with the blanks last. Without noise, nothing
+    is shown of fewer than `floor` persons."""
     fewest, present = max(floor, _DEVIATIONS * noise * math.sqrt(len(counts))), counts[:-1]
     if counts.sum() < fewest:
         return Figures()
-    # Without noise, nothing is shown of fewer than `floor` persons.
     rare = (counts > 0) & (counts < floor) & (not noise)
-    blanks = (
-        None if rare[-1] or 0 < present.sum() < floor * (not noise) else _share(counts, -1, noise)
-    )
-    if column.levels:
-        shown = present * ~rare[:-1]
-        if shown.sum() < fewest:
-            return Figures(blanks)
-        shares = (None if rare[i] else _share(shown, i, noise) for i in range(len(shown)))
-        return Figures(blanks, shares=tuple(shares))
-    if number is None or (rows := float(present.sum())) < fewest:
+    few = rare[-1] or (not noise and 0 < present.sum() < floor)
+    blanks = None if few else _share(counts, -1, noise)
+    shown = present if number else present * ~rare[:-1]
+    if shown.sum() < fewest:
         return Figures(blanks)
-    span, first, second = (
-        number.high - number.low,
-        present @ _FIRST / rows,
-        present @ _SECOND / rows,
-    )
-    slope = (_FIRST - first) / rows
-    mean = estimate(number.low + span * first, span * noise * float(np.linalg.norm(slope)))
-    slope = (_SECOND - second) / rows - 2 * first * slope
-    variance = estimate(second - first**2, noise * float(np.linalg.norm(slope)), 0)
-    deviation = Estimate(
-        *(float(span) * math.sqrt(v) for v in (variance.value, variance.low, variance.high))
-    )
-    quartiles = number.quartiles[-1][group - 1] if group else number.quartiles[0][0]
-    return Figures(blanks, mean, deviation, quartiles.estimates())
+    if number:
+        quartiles = (number.quartiles[-1][group - 1] if group else number.quartiles[0][0]).estimates()
+        # A quarter of the rows lie beyond each of the outer quartiles.
+        least = max(0, quartiles[2].low - quartiles[0].high) / math.sqrt(8) if quartiles else 0
+        return Figures(blanks, *moments(present, noise, number.range.low, number.range.high, least), quartiles)
+    shares = (None if rare[i] else _share(shown, i, noise) for i in range(len(shown)))
+    return Figures(blanks, shares=tuple(shares) if column.levels else ())

@@ -34,16 +34,17 @@ def estimate(
 
 
 def estimate_text(found: Estimate | None, scale: float = 1.0, unit: str = "") -> str:
-    """With the longer side of its interval as the margin, and the digits which that leaves."""
+    """With the longer side of its interval as the margin, and the digits which that leaves. An
+    interval that is both wide and lopsided is given by its ends."""
     if found is None:
         return "-"
-    value, margin = (
-        scale * found.value,
-        scale * max(found.high - found.value, found.value - found.low),
-    )
+    value, low, high = (scale * number for number in (found.value, found.low, found.high))
+    shorter, margin = sorted((high - value, value - low))
     if not margin:
         return f"{figure(value, 3 if unit else 6)}{unit}"
     step = 10.0 ** math.floor(math.log10(max(margin / 3, abs(value) / 1e6)))
+    if not unit and margin > max(1.5 * shorter, abs(value) / 5):
+        return f"{fixed(value, step)} ({fixed(low, step)} to {fixed(high, step)})"
     return f"{fixed(value, step)}{unit} +- {fixed(math.ceil(margin / step) * step, step)}"
 
 

@@ -24,10 +24,11 @@ _NOISED_PIECES, _EXACT_PIECES = 7, 24
 
 class Quartiles:
     """What is known of one column in one group, whose values lie from `low` to `high`. No interval
-    is cut once fewer than `fewest` persons lie in it."""
+    is cut once fewer than `fewest` persons lie in it. Its values seem to be `whole`
+    numbers, or not."""
 
-    def __init__(self, low: float, high: float, fewest: float) -> None:
-        self._ends, self._fewest = (low, high), fewest
+    def __init__(self, low: float, high: float, fewest: float, whole: bool) -> None:
+        self._ends, self._fewest, self._whole = (low, high), fewest, whole
         self._edges, self._below, self._doubt = np.zeros((3, 0))
         self._rows, self._noise = 0.0, 0.0
 
@@ -46,6 +47,7 @@ class Quartiles:
             np.r_[doubt, self._doubt][first],
         )
         self._rows, self._noise = rows, noise
+        self._ends = float(self._edges.min(initial=self._ends[0])), float(self._edges.max(initial=self._ends[1]))
 
     def _interval(self, rank: float, plainly: float) -> tuple[float, float]:
         under = self._below + plainly * self._doubt < rank
@@ -83,4 +85,6 @@ class Quartiles:
         else:
             # Many rows share a value, and such values are nearly always round.
             value = roundest(low, max(low, float(np.nextafter(high, low))))
+        if self._whole and math.ceil(low) < high:
+            value = float(min(max(math.floor(value + 0.25), math.ceil(low)), math.ceil(high) - 1))
         return Estimate(value, low, high if high > np.nextafter(low, np.inf) + 1e-300 else low)

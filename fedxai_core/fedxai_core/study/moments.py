@@ -1,0 +1,111 @@
+"""A number's mean and deviation, from sums of values that are clipped to a range.
+
+The range matters most: the noise grows with it, and what lies beyond it is understated. Let the
+last part h of a tail that shows through the noise begin at the distance d from the median, and a
+larger part r at the distance e. If the tail goes on as a power law, only h / T of the rows lie
+beyond
+
+    d (d / e)^k,    k = log(T) / log(r / h),
+
+and most tails fall faster. Of two choices of r, the one that reaches further counts. T leaves fewer
+rows beyond the range than the noise's deviation, so clipping moves a sum by less than noise does.
+The deviation's interval also reaches further up, for those few. Without noise the range holds every
+row.
+
+Both figures are smooth functions of the sums, so their deviations follow from their gradients.
+"""
+
+import math
+
+import numpy as np
+
+from fedxai_core.codec import Floats
+from fedxai_core.learning.steps.histogram import Histogram
+from fedxai_core.model.file import Estimate
+from fedxai_core.study.document import estimate
+
+# A tail's edges, as multiples of the distance from the median to the last tenth of the rows.
+_REACHES = 1.4 ** np.arange(11)
+# In deviations of a bin's noise: h and r in rows, and the rows that are left beyond the range.
+_OUTER, _INNER, _LEFT = 3.0, 20.0, 0.25
+# A bin shows at this many deviations of its noise: next to one that does, and anywhere.
+_SHOWS, _SHOWS_ALONE = 1.5, 3.7
+# The bounds on k and on (d / e)^k. Where few rows show, d and e are rough.
+_MOST_POWER, _GROWTH = 2.5, (1.05, 15.0)
+# What clipped rows may add to a sum of squares, in deviations of its noise.
+_CLIPPED = 0.5
+# For each of the terms of `Powers`, what it adds to the sums of t and of t^2.
+_FIRST, _SECOND = np.array([0, 0.5, 1]), np.array([0.0, 0, 1])
+
+
+class Range:
+    """From `low` to `high`, for a column whose histogram so far is `found`."""
+
+    def __init__(self, found: Histogram, bounds: tuple[float, float] | None) -> None:
+        self._found, self._bounds = found, bounds
+        # A value that many rows share says nothing of how the tails go on.
+        rest = found[~(found.points & (found.counts > found.total / 4))]
+        self._first, self._middle, self._last = (rest if rest.total else found).quantiles(
+            np.array([0.1, 0.5, 0.9])
+        )
+        self._keep(float(found.start[0]), float(found.end[-1]))
+
+    def _keep(self, low: float, high: float) -> None:
+        if self._found.noise and self._bounds and self._bounds[0] < high and low < self._bounds[1]:
+            low, high = max(low, self._bounds[0]), min(high, self._bounds[1])
+        self.low, self.high = low, high if high > low else low + max(abs(low), 1e-3) * 1e-6
+
+    def edges(self) -> Floats:
+        """For a histogram of all rows that shows how the tails fall."""
+        if not self._found.noise:
+            return np.zeros(0)
+        least = (self._last - self._first or self.high - self.low) / 8
+        below, above = (max(abs(end - self._middle), least) for end in (self._first, self._last))
+        return np.r_[self._middle - below * _REACHES, self._middle + above * _REACHES]
+
+    def take(self, edges: Floats, counts: Floats, noise: float) -> None:
+        """That histogram, which may have further `edges`. `counts` has one more entry than they."""
+        if not noise:
+            return
+        found, middle, starts = self._found, self._middle, self.edges()[:: len(_REACHES)]
+        ends = [middle, *found.start[found.points & (found.counts > _SHOWS_ALONE * found.noise)]]
+        for sign, start, seen in zip((-1, 1), starts, (self.low, self.high), strict=True):
+            distances, bins = sign * (edges[::sign] - middle), counts[::sign][1:] / noise
+            outwards = distances > 0
+            reach = _reach(distances[outwards], bins[outwards], sign * (start - middle))
+            ends += [middle + sign * reach, *[seen] * bool(bins[-1] > _SHOWS_ALONE)]
+        self._keep(float(min(ends)), float(max(ends)))
+
+
+def _reach(distances: Floats, bins: Floats, start: float) -> float:
+    """How far from the median the range must go. `bins` begin at these `distances`, and count in
+    deviations of their noise. The tail begins at `start`."""
+    first = int(np.searchsorted(distances, start))
+    shown = 1 + max(first, int(np.flatnonzero(bins > _SHOWS_ALONE).max(initial=0)))
+    while shown < len(bins) and bins[shown] > _SHOWS:
+        shown += 1
+    # Bins further out than the first that does not show would add nothing but noise.
+    beyond = np.cumsum(np.append(bins[: shown + 1], 0)[::-1])
+    beyond = np.maximum.accumulate(beyond)[::-1][: len(distances)].clip(_LEFT)
+    outer = max(min(_OUTER, beyond[0] / 5), 2 * _LEFT)
+    inner = max(min(_INNER, beyond[0] / 2), 2 * outer)
+    rows = np.array([outer, inner, max(inner, beyond[first])])
+    places = np.interp(-np.log(rows), -np.log(beyond), np.log(distances[: len(beyond)]))
+    powers = (math.log(outer / _LEFT) / np.log(rows[1:] / outer)).clip(max=_MOST_POWER)
+    growth = np.exp((places[0] - places[1:]) * powers).max()
+    return float(np.exp(places[0]) * np.clip(growth, *_GROWTH))
+
+
+def moments(
+    terms: Floats, noise: float, low: float, high: float, least: float
+) -> tuple[Estimate, Estimate]:
+    """The mean and the deviation, from the first three sums of `Powers` between `low` and `high`.
+    The deviation is known to be at `least` this."""
+    rows, span = float(terms.sum()), high - low
+    first, second = float(terms @ _FIRST / rows), float(terms @ _SECOND / rows)
+    slope = (_FIRST - first) / rows
+    mean = estimate(low + span * first, span * noise * float(np.linalg.norm(slope)), low, high)
+    blur = noise * float(np.linalg.norm((_SECOND - second) / rows - 2 * first * slope))
+    variance = estimate(second - first**2, blur, (least / span) ** 2 * bool(noise))
+    ends = variance.value, variance.low, variance.high + _CLIPPED * blur
+    return mean, Estimate(*(span * math.sqrt(end) for end in ends))
