@@ -70,7 +70,9 @@ class _Number:
             values, steps = found.quantiles(ranks), found.quantiles(ranks + 0.1 / count)
             edges = [near(*pair) for pair in np.c_[values, np.abs(steps - values)].tolist()]
             shared = found.start[found.points & (found.counts > _SHARED * found.total)]
-            line = with_points(np.r_[edges, [] if cut.levels else self.range.edges()], shared.tolist())
+            line = with_points(
+                np.r_[edges, [] if cut.levels else self.range.edges()], shared.tolist()
+            )
             parts.append(Bins(self.place, cut, np.tile(line, (cut.count, 1))))
         return parts
 
@@ -211,9 +213,13 @@ def _figures(
     if shown.sum() < fewest:
         return Figures(blanks)
     if number:
-        quartiles = (number.quartiles[-1][group - 1] if group else number.quartiles[0][0]).estimates()
+        quartiles = (
+            number.quartiles[-1][group - 1] if group else number.quartiles[0][0]
+        ).estimates()
         # A quarter of the rows lie beyond each of the outer quartiles.
         least = max(0, quartiles[2].low - quartiles[0].high) / math.sqrt(8) if quartiles else 0
-        return Figures(blanks, *moments(present, noise, number.range.low, number.range.high, least), quartiles)
+        return Figures(
+            blanks, *moments(present, noise, number.range.low, number.range.high, least), quartiles
+        )
     shares = (None if rare[i] else _share(shown, i, noise) for i in range(len(shown)))
     return Figures(blanks, shares=tuple(shares) if column.levels else ())

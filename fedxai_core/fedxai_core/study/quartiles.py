@@ -47,7 +47,10 @@ class Quartiles:
             np.r_[doubt, self._doubt][first],
         )
         self._rows, self._noise = rows, noise
-        self._ends = float(self._edges.min(initial=self._ends[0])), float(self._edges.max(initial=self._ends[1]))
+        self._ends = (
+            float(self._edges.min(initial=self._ends[0])),
+            float(self._edges.max(initial=self._ends[1])),
+        )
 
     def _interval(self, rank: float, plainly: float) -> tuple[float, float]:
         under = self._below + plainly * self._doubt < rank

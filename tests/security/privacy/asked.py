@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from unittest.mock import patch
 
 import msgspec
@@ -15,6 +15,8 @@ from fedxai_core.queries.base import RowQuery
 from fedxai_core.queries.registry import QUERIES, decode_query
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec, NetworkOptions, RuleOptions
+from fedxai_core.studies import Study
+from fedxai_core.study.job import run_job
 from fedxai_security.audit.rehearsal import rehearse
 from fedxai_security.privacy import neural, noise
 
@@ -32,6 +34,8 @@ JOBS = [
     JobSpec(SCHEMAS["classes"]),
     JobSpec(SCHEMAS["amount"], "additive"),
     JobSpec(SCHEMAS["classes"], "fedavg", network=NetworkOptions((4,), rounds=1)),
+    JobSpec(SCHEMAS["number"], holdout=0, study=Study(by="ward")),
+    JobSpec(SCHEMAS["number"], study=Study(("first", "second"), "ward")),
 ]
 ROW_QUERIES = [kind for kind in QUERIES if issubclass(kind, RowQuery)]
 EXTREMES = [0.0, 5e-324, 1e-300, 1e-12, 1e12, 1e154, 1e300, -1e300, 1.7e308, -1.7e308]
@@ -73,6 +77,7 @@ def _asked():
     def untrained(query, *_):
         return [rng.normal(0, 0.1, query.blocks()[0].shape)]
 
+    results = []
     for number, spec in enumerate(JOBS):
 
         def record(query, *rest, number=number, schema=spec.schema):
@@ -80,7 +85,11 @@ def _asked():
             return total(query, *rest)
 
         with patch.object(noise, "clipped_total", record), patch.object(neural, "train", untrained):
-            rehearse(spec, ordinary_rows(spec.schema, 12_000, rng), 3, add_noise)
+            rows, learner = (
+                ordinary_rows(spec.schema, 12_000, rng),
+                partial(run_job, models=results[:2]),
+            )
+            results.append(rehearse(spec, rows, 3, add_noise, learner))
     return found
 
 
