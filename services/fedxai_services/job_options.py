@@ -207,6 +207,7 @@ def finished_spec(
     changes = document.get("schema", {})
     changes = {} if "inputs" in changes else changes
     whole = {**document, "schema": overlaid(msgspec.to_builtins(schema), changes)}
-    if comparisons := parse_filter(texts_of(options.get("filter")), names, column):
-        whole["filter"] = [*document.get("filter", ()), *comparisons]
-    return convert(msgspec.to_builtins(whole), JobSpec, Path("the job"))
+    spec = convert(whole, JobSpec, Path("the job"))
+    comparisons = parse_filter(texts_of(options.get("filter")), names, column)
+    whole["filter"] = msgspec.to_builtins((*spec.filter, *comparisons))
+    return convert(whole, JobSpec, Path("the job"))

@@ -16,6 +16,7 @@ from fedxai_security.identity.roster import Identity
 from fedxai_services import doctor
 from fedxai_services.cli.main import app
 from fedxai_services.simulation.local import FEDERATION, LocalFederation
+from fedxai_services.simulation.sites import write_site
 from tests.services.federations import aggregator_thread
 
 
@@ -120,7 +121,27 @@ def test_data_and_schema(federation):
     assert "height" in findings(federation)["schema"]
     assert findings(federation, schema=fits) == {}
     edit(federation.config("c0"), data={"file": "absent.csv"})
-    assert "absent.csv" in findings(federation)["data"]
+    assert "data check" in findings(federation)["data"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "check", "message"),
+    [
+        (None, "data", "cannot read"),
+        ("", "data", "it has no rows"),
+        ("1,yes\n2,no\n3,1\n", "data", "'y' is a number in 1 of 3 rows"),
+        ("12 kg,1\n15 kg,2\n", "data", "'x' is a number in 0 of 2 rows"),
+        ("1,\n,2\n", "schema", "knows in 'x'"),
+    ],
+)
+def test_a_site_that_would_add_nothing_fails(federation, rows, check, message):
+    folder = federation.folder
+    edit(federation.config("c0"), data=write_site(folder, "c0", {"x": [1], "y": [2]}, slots=9))
+    (schema := folder / "schema.json").write_bytes(to_json(Schema(Column("y"), (Column("x"),))))
+    assert findings(federation, schema=schema) == {}
+    file = folder / "c0.csv"
+    file.unlink() if rows is None else file.write_text(f"x,y\n{rows}")
+    assert message in findings(federation, schema=schema)[check]
 
 
 def test_a_closed_port_and_one_without_tls(federation):

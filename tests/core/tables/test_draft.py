@@ -95,3 +95,42 @@ def test_warnings():
     assert "12 ids have 10 to 10 rows each" in warnings(patient=range(12))[0]
     assert "c: 1000000000 is far from" in warnings(c=[1e9, *noise(2)[1:]])[0]
     assert warnings(y=[None, *noise(1)[1:]]) == ["1 row without a target will be left out"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "expected"),
+    [
+        ("egfr", [">60"] * 9 + list(range(10, 13)), Column("egfr")),
+        ("age", [*range(60, 90), "> 89"], Column("age")),
+        ("band", ["<65", ">=65"], Column("band", ("<65", ">=65"))),
+        ("diag_1", [410, 250.01, "V57"], Column("diag_1", ("250.01", "410", "V57"))),
+        ("area", ["01067", "80331"], Column("area", ("01067", "80331"))),
+        ("admission_type_id", [1, 2.0, 3], Column("admission_type_id", ("1", "2", "3"))),
+        ("number of diagnoses", [1, 2, 3], Column("number of diagnoses")),
+        ("seen", ["2024-01-31", "1 Feb 2024"], Column("seen", date=True)),
+    ],
+)
+def test_limits_codes_and_dates(name, values, expected):
+    assert draft_schema([table(**{name: values})]).schema.inputs[1] == expected
+
+
+def test_a_value_with_a_limit_is_that_limit():
+    assert Cells.of_values(["> 89", "<0.5", "≥60"]).read(Column("x")).tolist() == [89, 0.5, 60]
+
+
+def test_of_many_codes_the_commonest_are_kept():
+    codes = np.repeat(np.arange(100, 220), np.arange(10, 130))
+    numbers = Cells.of_numbers(np.arange(len(codes)) % 7.0)
+    draft = draft_schema([Table({"icd9": Cells.of_values(codes.tolist()), "y": numbers})])
+    assert draft.schema.inputs[0].levels == tuple(map(str, range(120, 220)))
+    assert "kept the 100 commonest of 120" in draft.notes[0]
+
+
+def test_an_input_that_is_blank_wherever_there_is_a_target_is_left_out():
+    draft = draft_schema([table(height=[None, 170, None, 180], y=[1.5, None, 2.5, None])])
+    assert "height: left out, as it is blank wherever there is a target" in draft.notes
+
+
+def test_duplicate_rows_are_noticed():
+    twice = {"x": noise(0)[:60], "y": noise(1)[:60]}
+    assert warnings(**twice)[0].startswith("60 rows of 120 are duplicates")

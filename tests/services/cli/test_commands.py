@@ -64,7 +64,7 @@ def test_a_client_is_safe_by_default_and_finds_its_files(tmp_path):
     [
         (CLIENT + "policy: {allowExat: true}", "unknown field `allowExat` - at `policy`"),
         (CLIENT + "policy: {epsilon: lots}", "at `policy.epsilon`"),
-        (CLIENT + "policy: {personColumn: id}", "personColumn needs maxRowsPerPerson"),
+        (CLIENT + "policy: {personColumn: id}", "the catalogue has replaced `policy.person"),
         (CLIENT.replace("state: state\n", ""), "missing required field `state`"),
         (CLIENT.replace("key: c.key", "key: [1]"), "at `key`"),
         (CLIENT.replace(":8443", ""), "at `aggregator`"),

@@ -1,0 +1,74 @@
+"""Formats whose cells have types or labels."""
+
+import uuid
+from datetime import timedelta
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import pyreadstat
+import pytest
+from numpy.testing import assert_array_equal
+
+from fedxai_core.schema import Column
+from fedxai_core.tables import draft_schema, read_table
+from tests.handmade import write_workbook
+
+NAN = np.nan
+SURVEY = pd.DataFrame({"sex": [1.0, 2.0] * 20, "age": [*range(30, 68), 90, 99.0]})
+LABELS = {"sex": {1: "man", 2: "woman"}, "age": {90: "90 or older", 99: "Refused"}}
+
+
+@pytest.mark.parametrize("write", [pyreadstat.write_dta, pyreadstat.write_sav])
+def test_labels_are_levels_and_a_code_for_no_answer_is_missing(tmp_path, write):
+    write(SURVEY, tmp_path / "survey", variable_value_labels=LABELS)
+    table = read_table(tmp_path / "survey")
+    assert draft_schema([table]).schema.inputs == (Column("sex", ("man", "woman")),)
+    assert_array_equal(table["age"].numbers[-3:], [67, 90, NAN])
+
+
+def test_spss_missing_ranges_and_a_sas_transport_file(tmp_path):
+    pyreadstat.write_sav(SURVEY, tmp_path / "spss", missing_ranges={"age": [{"lo": 90, "hi": 99}]})
+    assert_array_equal(read_table(tmp_path / "spss")["age"].numbers[-3:], [67, NAN, NAN])
+    pyreadstat.write_xport(SURVEY, tmp_path / "sas")
+    assert read_table(tmp_path / "sas")["age"].numbers.tolist() == SURVEY["age"].tolist()
+
+
+def test_keels_output_comes_last(read):
+    table = read(
+        "@relation r\n@attribute y real [0.0, 9.0]\n@attribute x integer[1,3]\n"
+        "@inputs x\n@outputs y\n@data\n0.5, 1\n<null>, 2\n"
+    )
+    assert table.columns == ("x", "y")
+    assert_array_equal(table["y"].numbers, [0.5, NAN])
+
+
+def test_a_warehouses_types_keep_their_meaning(tmp_path):
+    columns = {
+        "token": pa.array([uuid.UUID(int=n).bytes for n in (1, 2)], pa.uuid()),
+        "id": pa.array([Decimal(10**17 + n) for n in (1, 2)]),
+        "single": pa.array([36.6, 999.9], pa.float32()),
+        "decimal": pa.array([Decimal("36.60"), Decimal("999.90")]),
+        "wait": [timedelta(days=3), timedelta(hours=12)],
+    }
+    pyarrow.parquet.write_table(pa.table(columns), tmp_path / "rows")
+    table = read_table(tmp_path / "rows")
+    assert len(set(table.labels("token"))) == len(set(table.labels("id"))) == 2
+    for name in ("single", "decimal"):
+        assert_array_equal(table.read(Column(name, missing=("999.9",))), [36.6, NAN])
+    assert table.read(Column("wait")).tolist() == [3, 0.5]
+
+
+def test_a_stored_index_is_not_the_target(tmp_path):
+    SURVEY.iloc[[0, 3, 4]].to_parquet(tmp_path / "rows")
+    assert read_table(tmp_path / "rows").columns == ("sex", "age")
+    SURVEY.set_index("age").to_parquet(tmp_path / "rows")
+    assert read_table(tmp_path / "rows").columns == ("age", "sex")
+
+
+def test_repeated_names_take_the_heading_above_them(tmp_path):
+    rows = [[None, "Visit 1", None, "Visit 2"], ["age", "SBP", "HR", "SBP", "HR"], [1, 2, 3, 4, 5]]
+    names = read_table(write_workbook(tmp_path / "rows.xlsx", visits=rows)).columns
+    assert names == ("age", "Visit 1 SBP", "Visit 1 HR", "Visit 2 SBP", "Visit 2 HR")
