@@ -1,5 +1,6 @@
 """Puts the commands together, and turns errors into messages."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -72,6 +73,11 @@ def _options(
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # Names in arguments and files may have accents, which only UTF-8 mode can then take.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONUTF8": "1"})
+    # The output may be a query or a table, in which no character may be replaced.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         app(prog_name="fedxai")
     except (ValueError, OSError) as error:
