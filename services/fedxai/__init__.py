@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fedxai.simulation import simulate
     from fedxai.status import Client, Job, Plan, Served
     from fedxai_core.estimators import TSKRegressor
+    from fedxai_core.explain.sql.export import export_sql
     from fedxai_core.model.file import Model, load_model
     from fedxai_core.study.evaluation import Evaluation
     from fedxai_core.study.results import load_summary
@@ -38,6 +39,7 @@ __all__ = [
     "TSKRegressor",
     "Unreachable",
     "compare",
+    "export_sql",
     "load_model",
     "load_summary",
     "score",
@@ -51,6 +53,7 @@ _HOMES = {
     "fedxai.simulation": ("simulate",),
     "fedxai.status": ("Client", "Job", "Plan", "Served"),
     "fedxai_core.estimators": ("TSKRegressor",),
+    "fedxai_core.explain.sql.export": ("export_sql",),
     "fedxai_core.model.file": ("Model", "load_model"),
     "fedxai_core.study.evaluation": ("Evaluation",),
     "fedxai_core.study.results": ("load_summary",),

@@ -1,5 +1,6 @@
 """A running federation, as its operator or auditor sees it."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -63,6 +64,22 @@ class Federation:
         """Every client on the roster, with what is left of its budget."""
         with self._remote() as remote:
             return [status_of(member, Client) for member in remote.describe().clients]
+
+    def wait_for_clients(self, seconds: float = 120) -> list[Client]:
+        """`clients`, once the aggregator answers and all are connected. Raises after `seconds`."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                clients = self.clients()
+                away = ", ".join(client.name for client in clients if not client.connected)
+                if not away:
+                    return clients
+                problem = FedxaiError(f"{away} did not connect: `fedxai doctor` there can say why")
+            except Unreachable as error:
+                problem = error
+            if time.monotonic() > deadline:
+                raise problem
+            time.sleep(0.1)
 
     def offers(self) -> dict[str, Offer]:
         """The public part of each catalogue, by the name of its client."""

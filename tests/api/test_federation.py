@@ -31,13 +31,6 @@ def running(role, folder):
             process.kill()
 
 
-def connected(federation):
-    try:
-        return [client.name for client in federation.clients() if client.connected]
-    except (fedxai.Unreachable, fedxai.NotAllowed):
-        return None
-
-
 def join(name, address, site):
     data = "--data", f"hospital-{site}.csv", "--each-row-is-a-person", "--anchor", f"{name}.anchor"
     parties.fedxai("join", "study", name, "--aggregator", address, "--dir", name, *data)
@@ -60,7 +53,7 @@ def study(tmp_path_factory):
             services.enter_context(running("aggregator", "hub"))
             for name in NAMES:
                 services.enter_context(running("client", name))
-            eventually(lambda: connected(fedxai.Federation("hub/operator.yaml")) == list(NAMES))
+            fedxai.Federation("hub/operator.yaml").wait_for_clients()
         yield folder, address
 
 
@@ -117,7 +110,7 @@ def test_each_kind_of_failure_has_its_exception(federation):
         auditor.cancel("exact")
     parties.init(address=free_address(), folder="idle")
     with pytest.raises(fedxai.Unreachable, match="cannot reach"):
-        fedxai.Federation("idle/operator.yaml").jobs()
+        fedxai.Federation("idle/operator.yaml").wait_for_clients(0.1)
 
 
 def test_keys_are_renewed_and_a_member_is_added_with_no_restart(federation, study):
@@ -125,8 +118,11 @@ def test_keys_are_renewed_and_a_member_is_added_with_no_restart(federation, stud
         parties.fedxai("renew", "--dir", folder)
     agreed = parties.add(join("east", study[1], 4))
     parties.accept("east", agreed)
+    eventually(lambda: len(federation.clients()) == 4)
+    with pytest.raises(fedxai.FedxaiError, match="east did not connect"):
+        federation.wait_for_clients(0)
     with running("client", "east"):
-        eventually(lambda: len(connected(federation) or ()) == 4)
+        federation.wait_for_clients()
         assert "roster does not hold 'east'" in federation.plan(target=STAY).problem
         for name in NAMES:
             parties.accept(name, agreed)
@@ -137,7 +133,7 @@ def test_keys_are_renewed_and_a_member_is_added_with_no_restart(federation, stud
         agreed = parties.fingerprint_in(parties.fedxai("roster", "remove", "east", "--dir", "hub"))
         for name in NAMES:
             parties.accept(name, agreed)
-        eventually(lambda: connected(federation) == list(NAMES))
+        eventually(lambda: len(federation.clients()) == 3)
     assert len(list(Path("north/earlier").iterdir())) == 2
 
 

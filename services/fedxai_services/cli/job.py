@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from fedxai_services.job_options import JobOptions
 
 app = typer.Typer(help="Submit and follow jobs, and fetch their models.", no_args_is_help=True)
-app.command()(study.describe)
-app.command()(study.evaluate)
 
 Name = Annotated[str, typer.Argument(help="The job's name.")]
 NameOrNewest = Annotated[str, typer.Argument(help="The job's name. [default: the newest job]")]
@@ -45,7 +43,7 @@ def _print_jobs(jobs: "Sequence[fedxai.Job]") -> None:
     def row(job: fedxai.Job) -> list[str]:
         error = "-"
         if measure := job.holdout:
-            margin = f" ± {figure(measure.margin, 2)}" if measure.margin else ""
+            margin = f" +- {figure(measure.margin, 2)}" if measure.margin else ""
             error = f"{measure.name} {figure(measure.value, 3)}{margin}"
         served = job.served_as and f"served as {', '.join(job.served_as)}"
         return [
@@ -111,6 +109,9 @@ def columns(config: ConfigFile, as_json: AsJson = False) -> None:
     sys.stdout.buffer.write(to_json(found)) if as_json else print(*found.lines(), sep="\n")
 
 
+app.command()(study.describe)
+
+
 @app.command()
 @describes_job
 def submit(
@@ -145,6 +146,9 @@ def submit(
         _print_json(status)
 
 
+app.command()(study.evaluate)
+
+
 @app.command("list")
 def list_jobs(config: ConfigFile, as_json: AsJson = False) -> None:
     """List the jobs, oldest first."""
@@ -153,9 +157,16 @@ def list_jobs(config: ConfigFile, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def clients(config: ConfigFile, as_json: AsJson = False) -> None:
+def clients(
+    config: ConfigFile,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="First wait, for two minutes at most, until all connect.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """List the clients, and what is left of their budgets."""
-    members = fedxai.Federation(config).clients()
+    federation = fedxai.Federation(config)
+    members = federation.wait_for_clients() if wait else federation.clients()
     _print_json(members) if as_json else _print_clients(members)
 
 
