@@ -35,7 +35,7 @@ from fedxai_security.privacy.job_rows import ExactRows, PrivateRows, exact_rows,
 from fedxai_security.privacy.pool import NoisePool
 from fedxai_security.privacy.selection import Selection
 from fedxai_security.privacy.subnormals import flushing_subnormals
-from fedxai_security.secure_sum.fixed_point import CONTROLS, Layout
+from fedxai_security.secure_sum.fixed_point import Layout
 from fedxai_security.secure_sum.keys import Cohort, KeyRing
 from fedxai_security.secure_sum.masks import Words, mask
 from fedxai_security.secure_sum.views import VERSION, Terms, View
@@ -298,9 +298,8 @@ class Gate:
                     # The update is private by itself, so masking it for another cohort is free.
                     task.values = neural.train(query, rows, offer.slots, sgd, self._delta(job))
                 elif isinstance(query, RowQuery):
-                    total = np.pad(
-                        noise.clipped_total(query, rows, task.sensitivity), (0, CONTROLS)
-                    )
+                    total = noise.clipped_total(query, rows, task.sensitivity)
+                    total = np.pad(total, (0, job.terms.controls(task.sensitivity)))
                     task.noised = total + self.pool.take(len(total))
         task.done = True
 

@@ -1,6 +1,6 @@
 """Answers as words that add up modulo 2^64, or 2^32 for network weights.
 
-A noised answer also has CONTROLS values that are zero before the noise, so that auditors can
+A noised answer also has controls: values that are zero before the noise, so that auditors can
 measure the noise itself. Last come a count of clients whose answer was out of range, and two
 words that every client leaves at zero. If those do not add up to zero, the masks did not cancel.
 """
@@ -20,21 +20,21 @@ from fedxai_security.privacy.noise import decode_noised, noised_size
 from fedxai_security.secure_sum.masks import Words
 from fedxai_security.secure_sum.views import View
 
-CONTROLS = 24
 _TRAILER = 3
 _TILE = 2**15
 
 
 class Layout:
-    """How one round's answers are encoded. Every party derives it from the view alone."""
+    """How one round's answers are encoded. Every party derives it from the view alone, but for
+    the `size` of a noised answer, which has `Terms.controls` too."""
 
-    def __init__(self, query: Query, view: View, cohort: int) -> None:
+    def __init__(self, query: Query, view: View, cohort: int, controls: int = 0) -> None:
         self._blocks, self._view, self._cohort = query.blocks(), view, cohort
         narrow = isinstance(query, SgdQuery)
         self._signed = np.dtype("<i4" if narrow else "<i8")
         self.dtype = np.dtype("<u4" if narrow else "<u8")
         self._values = sum(noised_size(b) if view.sensitivity else b.size for b in self._blocks)
-        self.size = self._values + (CONTROLS if view.sensitivity else 0) + _TRAILER
+        self.size = self._values + controls + _TRAILER
         self.ranges = [block.bound * (1 if narrow else max(1, view.rows)) for block in self._blocks]
         # The whole cohort at the edge of the range, each rounded up, still fits a signed word.
         room = 2**31 - limits.CLIENTS if narrow else 2**62

@@ -9,9 +9,11 @@ from fedxai_core.errors import require
 from fedxai_core.spec import JobSpec
 from fedxai_security.identity.roster import check_name
 from fedxai_security.privacy.accounting import Cost, floor_of
-from fedxai_security.privacy.noise import LARGEST_SENSITIVITY
+from fedxai_security.privacy.noise import LARGEST_SENSITIVITY, rho_for
 
 VERSION: Final = 2
+# With fewer in one sum, two sums could carry the same controls by chance.
+_CONTROLS_IN_A_JOB, _FEWEST_CONTROLS = 512, 4
 
 
 def default_colluders(roster_size: int) -> int:
@@ -41,6 +43,13 @@ class Terms(Value, frozen=True, kw_only=True):
     def floor(self) -> float:
         """The rho that each computation on rows pays, whatever comes of it."""
         return 0.0 if self.cost is None or self.version == 1 else floor_of(self.cost, self.spec)
+
+    def controls(self, sensitivity: int) -> int:
+        """How many controls a sum carries: the job's, in proportion to what the sum costs."""
+        if self.cost is None or not sensitivity:
+            return 0
+        rho = rho_for(sensitivity, max(1, len(self.clients) - self.colluders))
+        return max(_FEWEST_CONTROLS, math.ceil(_CONTROLS_IN_A_JOB * rho / max(rho, self.cost.rho)))
 
 
 class View(Value, frozen=True, kw_only=True):

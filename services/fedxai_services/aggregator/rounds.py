@@ -117,7 +117,7 @@ class Rounds:
         )
         message = pb.Round(view=pack(view), query=None if query_first else next(chunks(query)))
         del query  # it may be twice the size of the sum
-        tally = Tally(Layout(ask.query, view, len(sessions)))
+        tally = Tally(Layout(ask.query, view, len(sessions), self.terms.controls(sensitivity)))
         window = asyncio.Semaphore(WINDOW if wide else len(sessions))
 
         async def collect(session: Session) -> None:

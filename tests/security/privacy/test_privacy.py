@@ -44,7 +44,7 @@ def test_a_masked_sum_has_the_variance_claimed(make_group, clients, colluders):
     assert sums.noise[0] ** 2 == pytest.approx(variance, rel=1e-3)
     assert noise_in(sums).var() == pytest.approx(variance, rel=0.14)
     controls = np.frombuffer(group.controls, np.int64) / noise.SCALE / math.sqrt(clients)
-    assert len(controls) == 24 and 0.2 < controls.std() < 2.2
+    assert len(controls) >= 24 and 0.2 < controls.std() < 2.2
     assert abs(noise_in(sums).mean()) < 6 * math.sqrt(variance / 4000)
 
 

@@ -1,6 +1,6 @@
 """Holds the noise that the federation really added against the noise that it was charged for.
 
-Every noised sum has a few control values whose true sum is zero. A cohort of n clients should
+Every noised sum has control values, whose true sum is zero. A cohort of n clients should
 leave on each a Gaussian of deviation SCALE sqrt(n). Divided by that, k of them have a sum of
 squares that is chi-squared with k degrees of freedom, and a sum that is N(0, k). Half that sum of
 squares is Gamma(a) with a = k / 2. The chance that it lies beyond x, on x's side of a, is at most
@@ -21,7 +21,6 @@ from fedxai_security.audit.verify.faults import expect
 from fedxai_security.audit.verify.releases import Job
 from fedxai_security.audit.verify.verdict import NoiseFinding
 from fedxai_security.privacy.noise import SCALE
-from fedxai_security.secure_sum.fixed_point import CONTROLS
 
 # For each of three tests of a job, and three of all jobs so far: under 1e-6 a job together.
 _FALSE_ALARM = 1.5e-7
@@ -59,7 +58,7 @@ def objection(controls: Floats) -> str:
 def controls_of(job: Job) -> Floats:
     for release in job.releases:
         expect(
-            len(release.record.controls) == (8 * CONTROLS if release.view.sensitivity else 0),
+            len(release.record.controls) == 8 * job.terms.controls(release.view.sensitivity),
             "edited",
             f"round {release.view.round} of {job} does not have the controls that its sum had",
         )

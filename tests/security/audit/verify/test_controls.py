@@ -16,7 +16,16 @@ def test_true_noise_passes_and_is_measured(history):
         history.round(0.04, members)
     history.finish()
     found = history.verify().jobs[0].noise
-    assert found.values == 480 and found.ratio == pytest.approx(1, abs=0.2)
+    assert found.values == 10 * (21 + 14) and found.ratio == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("sums", [1, 25])
+def test_a_job_carries_about_512_controls_however_many_sums_it_has(history, sums):
+    history.start("job")
+    for _ in range(sums):
+        history.round(0.99 / sums)
+    history.finish()
+    assert 500 <= history.verify().jobs[0].noise.values <= 530
 
 
 @pytest.mark.parametrize(("factor", "shift"), [(0, 0), (0.6, 0), (1.6, 0), (1, 0.25)])
@@ -30,7 +39,7 @@ def test_gates_with_the_wrong_noise_fail(history, monkeypatch, factor, shift):
     history.start("job")
     for _ in range(10):
         history.round(0.05)
-    with pytest.raises(AuditError, match="noise: the noise on the 240 controls of the job 'job'"):
+    with pytest.raises(AuditError, match="noise: the noise on the 260 controls of the job 'job'"):
         history.verify()
 
 
