@@ -22,7 +22,9 @@ SECTIONS = (
     "learner",
     "scale",
     "commands",
+    "python_api",
     "audit",
+    "timing",
     "memory",
     "soak",
 )

@@ -44,7 +44,8 @@ class Standing(Value, frozen=True):
 
     def _epsilon(self, spent: float, exact_sums: int = 0) -> float:
         # Charges that took no delta keep the epsilon that they had before any was set aside.
-        budget = self.budget if self.delta_spent else replace(self.budget, set_aside=0.0)
+        took_delta = self.delta_spent or self.lost_spent
+        budget = self.budget if took_delta else replace(self.budget, set_aside=0.0)
         return math.inf if exact_sums else budget.epsilon_after(spent)
 
     @property

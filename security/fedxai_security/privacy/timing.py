@@ -37,7 +37,9 @@ def effect_on_opening(rows_per_person: int, columns: int) -> float:
 
 def effect_on_query(rows_per_person: int, columns: int, query: Query, size: int) -> float:
     """The same for a query of `size` bytes. DP-SGD may take one row of a person in each step."""
-    widths = 0 if isinstance(query, SgdQuery) else sum(sum(b.shape[1:]) for b in query.blocks())
+    shapes = [] if isinstance(query, SgdQuery) else [block.shape for block in query.blocks()]
+    # A row finds its group by a binary search, each step of which counts as a value.
+    widths = sum(groups.bit_length() + left + right for groups, left, right in shapes)
     rows = query.steps if isinstance(query, SgdQuery) else rows_per_person
     return effect_on_opening(rows, columns + widths) + rows * _PER_PARAMETER * size / 8
 

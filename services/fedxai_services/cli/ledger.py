@@ -23,6 +23,7 @@ app = typer.Typer(help="Look after a client's privacy budget.", no_args_is_help=
 @app.command()
 def show(config: ConfigFile, as_json: AsJson = False) -> None:
     """Show what the client has spent, and on which jobs. It may be running."""
+    from fedxai_core.formats import aligned
     from fedxai_security.ledger.ledger import read_ledger
     from fedxai_services.config import ClientConfig, load
 
@@ -58,12 +59,12 @@ def show(config: ConfigFile, as_json: AsJson = False) -> None:
         print(json.dumps(summary | {"jobs": jobs}, indent=1))
         return
     print(standing)
-    for job in jobs:
-        cost = "exact" if job["exact"] else f"{job['shareUsed']:.1%}"
-        print(f"  {job['time']}  {cost:>6}  {job['job']}")
+    rows = [(j["time"], "exact" if j["exact"] else f"{j['shareUsed']:.1%}", j["job"]) for j in jobs]
     if unlisted:
         share = f"{standing.share_of(unlisted):.1%}"
-        print(f"  {'':20}  {share:>6}  (jobs that ran after a backup that was later restored)")
+        rows.append(("", share, "(jobs that ran after a backup that was later restored)"))
+    for line in aligned([list(map(str, row)) for row in rows], "<><"):
+        print(f"  {line}")
 
 
 @app.command()
