@@ -65,7 +65,13 @@ class Steps(NamedTuple):
     steps: Sequence[str]
 
 
-Block = str | Formula | Facts | RuleText | Grid | Steps
+class Caution(NamedTuple):
+    """A reason to doubt a prediction."""
+
+    text: str
+
+
+Block = str | Caution | Formula | Facts | RuleText | Grid | Steps
 
 
 class Section(NamedTuple):
@@ -90,6 +96,8 @@ def _block_lines(block: Block) -> list[str]:
     match block:
         case str():
             return labelled("", block, 2)
+        case Caution(text):
+            return labelled("  Note:", text, 8)
         case Formula():
             return _formula_lines("", block)
         case RuleText():

@@ -32,7 +32,8 @@ class Concern(NamedTuple):
 def outside(model: Model, x: Floats) -> Bools:
     """Which of the values `x` are numbers beyond the model's range, or levels it does not list."""
     levels = np.array(model.schema.levels)
-    return model.predictor.features.outside(x) | ((levels > 0) & (x == levels))
+    unlisted: Bools = (levels > 0) & (x == levels)
+    return model.predictor.features.outside(x) | unlisted
 
 
 def _examples(table: Table | None, column: Column, rows: Ints) -> str:

@@ -31,7 +31,7 @@ def _usual_numbers(model: Model, index: int) -> Floats:
     mean = features.mean[features.first[index]]
     ends = predictor.partitions[index] if isinstance(predictor, RuleBase) else span
     if ends:
-        return (mean + _NORMAL * (ends.high - ends.low) / 4).clip(ends.low, ends.high)
+        return np.asarray(mean + _NORMAL * (ends.high - ends.low) / 4).clip(ends.low, ends.high)
     spread = predictor.spread[features.first[index]] if isinstance(predictor, Network) else 0
     return np.asarray(mean + _NORMAL * spread)
 

@@ -7,7 +7,7 @@ import numpy as np
 from fedxai_core.codec import Floats
 from fedxai_core.explain.additive_listing import added
 from fedxai_core.explain.attribution import Explanation
-from fedxai_core.explain.blocks import Block, Formula, Grid, Section
+from fedxai_core.explain.blocks import Block, Caution, Formula, Grid, Section
 from fedxai_core.explain.formulas import Consequents
 from fedxai_core.explain.rule_listing import rule_texts
 from fedxai_core.explain.wording import language, outcome_text, precision, ratio_text, value_text
@@ -150,7 +150,7 @@ def _parts(model: Model, row: Floats, explanation: Explanation) -> Iterator[Bloc
 def explanation_sections(model: Model, row: Floats, explanation: Explanation) -> list[Section]:
     """`explanation` is what `explain` gave for `row`."""
     predictor = model.predictor
-    working: list[Block] = [f"Note: {note}." for note in explanation.notes]
+    working: list[Block] = [Caution(f"{note}.") for note in explanation.notes]
     if isinstance(predictor, RuleBase):
         working += _rule_working(model, predictor, row, explanation)
     elif isinstance(predictor, Additive):

@@ -5,7 +5,7 @@ import shlex
 from functools import cached_property
 from urllib.parse import parse_qsl
 
-from fedxai_core.errors import FedxaiError
+from fedxai_core.errors import FedxaiError, require
 from fedxai_core.explain.attribution import explain
 from fedxai_core.explain.blocks import Section
 from fedxai_core.explain.html import environment, model_parts
@@ -29,6 +29,8 @@ class Page:
 
     def _submitted(self, body: bytes) -> list[str]:
         fields = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+        same = fields.get("model") == self.served.sha256
+        require(same, "another model is served now, so please fill in its form")
         return [fields.get(str(n), "") for n in range(len(self.served.example))]
 
     def _explained(self, values: list[str]) -> list[Section]:
@@ -42,8 +44,8 @@ class Page:
         values = [decimal(v, 0) if isinstance(v, float) else str(v or "") for v in example.values()]
         answer, refusal = [], ""
         if body is not None:
-            values = self._submitted(body)
             try:
+                values = self._submitted(body)
                 answer = self._explained(values)
             except FedxaiError as error:
                 refusal = str(error)

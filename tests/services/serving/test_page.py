@@ -26,7 +26,7 @@ def test_the_form_predicts_and_shows_why(page, tmp_path, method, outcome):
         assert httpx.post(url, json=json.loads(question), trust_env=False).status_code == 200
 
         for field, value in zip(
-            page.locator("input").all(), ("130", "", "3", "2024-02-01"), strict=True
+            page.get_by_role("textbox").all(), ("130", "", "3", "2024-02-01"), strict=True
         ):
             field.fill(value)
         page.select_option("select", HOSTILE_LEVELS[2])

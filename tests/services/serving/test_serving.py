@@ -127,7 +127,17 @@ def test_it_serves_without_shap_and_matplotlib(tmp_path, monkeypatch):
     call, rows = caller(saved(tmp_path, model)), records(model, x[:1])
     assert call(json={"rows": rows, "explain": True}).status_code == 200
     assert "need the shap package" in call(json={"rows": rows, "shap": True}).json()["detail"]
-    assert "Predicted stay" in call("/", data={"0": "50"}).text
+    form = {"0": "50", "model": call("/model").json()["model"]}
+    assert "Predicted stay" in call("/", data=form).text
+
+
+def test_a_form_of_the_model_before_is_not_answered_by_the_next(path):
+    call = caller(path)
+    form = {"0": "30", "1": "east", "model": call("/model").json()["model"]}
+    assert call("/", data=form).status_code == 200
+    saved(path.parent, ward_model(age="weight"))
+    response = call("/", data=form)
+    assert response.status_code == 422 and "another model is served now" in response.text
 
 
 def test_a_body_without_an_end_is_cut_off(path, monkeypatch):
