@@ -72,6 +72,9 @@ class Survey(Value, frozen=True):
             f"{', '.join(column.fewer_levels)} must list all of {', '.join(column.levels)}",
         )
 
+    def __repr__(self) -> str:
+        return "\n".join(self.lines())
+
     def lines(self) -> list[str]:
         rows = [("COLUMN", "KIND", "SITES", "VALUES")]
         for column in self.columns:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedxai_core.codec import Floats, Ints
+from fedxai_core.schema import Column
 from fedxai_core.tables.cells import EXACT_BELOW, Cells, joined
 from fedxai_core.tables.options import DateOrder, Mark
 
@@ -128,6 +129,18 @@ def _of_distinct(texts: Any, mark: Mark) -> Cells:
 
 
 def _of_text(texts: Any, mark: Mark) -> Cells:
+    # A column that starts with words is quicker to read by its distinct cells. Both ways agree.
+    start = pa.concat_arrays([texts[:100]])
+    if (
+        len(texts) > 1000
+        and np.isnan(_plain_numbers(start, mark)).sum() > 50 + start.null_count / 2
+    ):
+        encoded = texts.dictionary_encode(null_encoding="encode")
+        return _of_mixed(encoded.dictionary, mark)[np.from_dlpack(encoded.indices)]
+    return _of_mixed(texts, mark)
+
+
+def _of_mixed(texts: Any, mark: Mark) -> Cells:
     numbers = _plain_numbers(texts, mark)
     rest = np.flatnonzero(~(np.abs(numbers) < EXACT_BELOW))
     if len(rest) == texts.null_count:
@@ -173,3 +186,21 @@ def cells_of(values: Any, mark: Mark = ".", dates: DateOrder | None = None) -> C
     except (ValueError, OverflowError):
         # Lists and structs, which no job can use, may hold what Python cannot.
         return Cells.of_numbers(np.full(len(values), np.nan))
+
+
+def array_of(values: Floats, column: Column) -> Any:
+    """What `Cells.read` gave for `column`, as an array that `cells_of` reads the same again."""
+    valid = pa.py_buffer(np.packbits(~np.isnan(values), bitorder="little"))
+    if column.kind == "number":
+        return pa.Array.from_buffers(pa.float64(), len(values), [valid, pa.py_buffer(values)])
+    whole = np.rint(np.nan_to_num(values) * (_PER_DAY["us"] if column.date else 1)).astype(np.int64)
+    integers = pa.Array.from_buffers(pa.int64(), len(values), [valid, pa.py_buffer(whole)])
+    if column.date:
+        return integers.view(pa.timestamp("us"))
+    # The last is longer than every level, so it stands for any other.
+    words = [text.encode() for text in (*column.levels, "other " + "".join(column.levels))]
+    ends = pa.py_buffer(np.cumsum([0, *map(len, words)], dtype=np.int32))
+    texts = pa.Array.from_buffers(
+        pa.string(), len(words), [None, ends, pa.py_buffer(b"".join(words))]
+    )
+    return texts.take(integers)

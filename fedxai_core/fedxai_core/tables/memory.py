@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -62,6 +64,8 @@ def as_table(data: Any, schema: Schema) -> Table:
 def cells_of_column(values: Any) -> Cells:
     """From a list, a numpy or Arrow array, or a pandas series of any type."""
     if isinstance(values, list | tuple | range):
+        if set(map(type, values)) <= {float, int, str, bool, type(None)}:
+            return Cells.of_values(values)
         values = np.fromiter(values, object, len(values))
     if str(getattr(values, "dtype", "")) == "category":
         levels = getattr(values, "cat", values)
@@ -92,14 +96,14 @@ def _of_records(records: Sequence[Mapping[str, object]], schema: Schema) -> Tabl
     exposure, given = schema.exposure, set(map(fold, map(str, records[0])))
     if exposure and all(fold(source.name) in given for source in exposure.sources):
         columns = sources_of((*columns, exposure))
-    layouts: dict[tuple[str, ...], list[str]] = {}
-    rows = []
-    for number, record in enumerate(records, 1):
-        if (layout := tuple(record)) not in layouts:
-            names = {fold(str(name)): name for name in layout}
-            require(len(names) == len(layout), f"row {number} names an input twice")
-            lacking = ", ".join(repr(c.name) for c in columns if fold(c.name) not in names)
-            require(not lacking, f"row {number} lacks {lacking}: give null for a missing value")
-            layouts[layout] = [names[fold(column.name)] for column in columns]
-        rows.append([record[name] for name in layouts[layout]])
-    return table_of(dict(zip((c.name for c in columns), zip(*rows, strict=True), strict=True)))
+    cells: dict[str, list[object]] = {column.name: [] for column in columns}
+    number = 1
+    for layout, alike in groupby(records, tuple):
+        names, run = {fold(str(name)): name for name in layout}, list(alike)
+        require(len(names) == len(layout), f"row {number} names an input twice")
+        lacking = ", ".join(repr(name) for name in cells if fold(name) not in names)
+        require(not lacking, f"row {number} lacks {lacking}: give null for a missing value")
+        for name, values in cells.items():
+            values += map(itemgetter(names[fold(name)]), run)
+        number += len(run)
+    return table_of(cells)

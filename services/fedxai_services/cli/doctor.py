@@ -18,13 +18,13 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Say why a client, operator or auditor cannot join. It spends nothing and sends no data."""
-    from fedxai_core.formats import safe
+    from fedxai_core.formats import aligned
     from fedxai_services.doctor import examine
 
     findings = examine(config, schema)
     if as_json:
         print(json.dumps([finding._asdict() for finding in findings], indent=1))
     else:
-        for check, verdict, message in findings:
-            print(f"{verdict:<5} {check:<13} {safe(message)}")
+        rows = [(verdict, check, message) for check, verdict, message in findings]
+        print(*aligned(rows, "<<<"), sep="\n")
     raise typer.Exit(any(finding.verdict == "FAIL" for finding in findings))

@@ -66,21 +66,36 @@ def prepare(
     if count == 2 and document.get("colluders") is None:
         document["colluders"] = 0
         say("Each of two clients can work out the other's part of a sum, so c is 0.")
+    spec = job_on(tables, document, options, person, say)
     if not tables:
-        say("The data is a generated sample, and describes nobody.")
-        spec, data = _sample_spec(document, options), sites.sample_data(count)
+        data = sites.sample_data(count)
     else:
-        if base := stated_schema(options):
-            schema = changed_schema(options, base)
-        else:
-            schema, document["schemaShare"] = _draft(tables, document, options, person, say)
-        described = partial(_described, tables, schema)
-        spec = finished_spec(document, options, schema, tables[0].columns, described)
-        _check(tables, spec, person, say)
         names = names or [source.stem if isinstance(source, Path) else "" for source in sources]
         data = sites.table_data(tables, names, count, spec, _offered(tables, spec), person, folder)
     policy = sites.policy_for(spec)
     return spec, {name: {"data": part, "policy": policy} for name, part in data.items()}
+
+
+def job_on(
+    tables: Sequence[Table],
+    document: Mapping[str, Any],
+    options: JobOptions,
+    person: str | None,
+    say: Say,
+) -> JobSpec:
+    """The job with the settings `document`, on these `tables` or else on the sample."""
+    if not tables:
+        say("The data is a generated sample, and describes nobody.")
+        return _sample_spec(document, options)
+    if base := stated_schema(options):
+        schema = changed_schema(options, base)
+    else:
+        schema, share = _draft(tables, document, options, person, say)
+        document = {**document, "schemaShare": share}
+    described = partial(_described, tables, schema)
+    spec = finished_spec(document, options, schema, tables[0].columns, described)
+    _check(tables, spec, person, say)
+    return spec
 
 
 def _sample_spec(document: Mapping[str, Any], options: JobOptions) -> JobSpec:

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from fedxai_core import limits
+from fedxai_core.codec import Floats
 from fedxai_core.errors import require
 from fedxai_core.schema import Column
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables import Table
-from fedxai_core.tables.catalogue import Catalogue, CatalogueColumn, round_figure
+from fedxai_core.tables.catalogue import Catalogue, CatalogueColumn, Dialect, round_figure
+from fedxai_core.tables.drafter import persons_of
 from fedxai_core.tables.memory import table_of
 from fedxai_core.tables.write import dialect_of_copy, write_text
 from fedxai_services.config import catalogue_yaml
@@ -57,29 +59,31 @@ def write_site(
     if not isinstance(rows, Table):
         rows = table_of(rows)
     columns = columns or [Column(key) for key in rows.columns if key != person_column]
-    catalogue = Catalogue(
+    with (folder / f"{name}.csv").open("w", encoding="utf-8") as file:
+        write_text(rows, file)
+    slots, read = slots or round_figure(2 * len(rows)), dialect_of_copy(rows)
+    catalogue = _catalogue(columns, person_column, rows_per_person, slots, read)
+    return _site(folder, f"{name}.csv", catalogue)
+
+
+def _catalogue(
+    columns: Sequence[Column], person: str | None, rows_per_person: int, slots: int, read: Dialect
+) -> Catalogue:
+    return Catalogue(
         version=1,
-        person_column=person_column,
-        rows_per_person=rows_per_person if person_column else None,
-        each_row_is_a_person=not person_column,
-        slots=slots or min(round_figure(2 * len(rows)), limits.ROWS),
-        read=dialect_of_copy(rows),
+        person_column=person,
+        rows_per_person=rows_per_person if person else None,
+        each_row_is_a_person=not person,
+        slots=min(slots, limits.ROWS),
+        read=read,
         columns=tuple(map(CatalogueColumn.of, columns)),
     )
-    data = {"file": f"{name}.csv", "catalogue": f"{name}.catalogue.yaml"}
-    with (folder / data["file"]).open("w", encoding="utf-8") as file:
-        write_text(rows, file)
-    (folder / data["catalogue"]).write_bytes(catalogue_yaml(catalogue))
-    return data
 
 
-def _dealt(table: Table, count: int, person_column: str | None) -> list[Table]:
-    """The same way on every run. A person's rows stay together."""
-    units = np.arange(len(table))
-    if person_column:
-        units = np.unique(table.labels(person_column), return_inverse=True)[1]
-    owner = np.random.default_rng(0).permutation(units.max(initial=0) + 1)[units] % count
-    return [table.take(np.flatnonzero(owner == client)) for client in range(count)]
+def _site(folder: Path, file: str, catalogue: Catalogue) -> Settings:
+    path = (folder / file).with_suffix(".catalogue.yaml")
+    path.write_bytes(catalogue_yaml(catalogue))
+    return {"file": file, "catalogue": path.name}
 
 
 def table_data(
@@ -93,24 +97,37 @@ def table_data(
 ) -> dict[str, Settings]:
     """Writes each client's rows into `folder`, with a catalogue that offers these `columns`.
     Several tables give their `names` to their clients, if those will do."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    from fedxai_core.tables.arrow import array_of
+
     names = [re.sub("[^a-z0-9]+", "-", name.lower())[:60].strip("-") for name in names]
     if len(set(names) - {"", "aggregator", "operator", "auditor", "roster", "ca"}) < count:
         names = _numbered("client", count)
-    used = [column.name for column in columns] + ([person] if person else [])
-    tables = [Table({name: t[name] for name in used}, t.source, t.dialect) for t in tables]
-    parts = tables if len(tables) > 1 else _dealt(tables[0], count, person)
-    return {
-        name: write_site(
-            folder,
-            name,
-            part,
-            columns,
-            person_column=person,
-            rows_per_person=spec.rows_per_person or ROWS_PER_PERSON,
-            slots=min(round_figure(len(part)), limits.ROWS),
-        )
-        for name, part in zip(names, parts, strict=True)
-    }
+    parts = [_as_read(table, columns, person) for table in tables]
+    if len(parts) == 1:
+        # The same way on every run. A person's rows stay together.
+        units = persons_of(tables, person)
+        owner = np.random.default_rng(0).permutation(units.max(initial=0) + 1)[units] % count
+        parts = [{c: line[owner == n] for c, line in parts[0].items()} for n in range(count)]
+    data = {}
+    for name, part in zip(names, parts, strict=True):
+        rows = pa.table({column.name: array_of(line, column) for column, line in part.items()})
+        pyarrow.parquet.write_table(rows, folder / f"{name}.parquet", use_dictionary=False)
+        most, slots = spec.rows_per_person or ROWS_PER_PERSON, round_figure(len(rows))
+        offer = _catalogue(columns, person, most, slots, Dialect(format="parquet"))
+        data[name] = _site(folder, f"{name}.parquet", offer)
+    return data
+
+
+def _as_read(table: Table, columns: Sequence[Column], person: str | None) -> dict[Column, Floats]:
+    """Each column's values, and a number in place of each person's id."""
+    lines = {column: table.read(column) for column in columns}
+    if person:
+        persons = persons_of([table], person)
+        lines[Column(person)] = np.where(persons < 0, np.nan, persons)
+    return lines
 
 
 def policy_for(spec: JobSpec) -> Settings:

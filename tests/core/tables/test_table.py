@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -11,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fedxai_core.errors import FedxaiError
 from fedxai_core.schema import Column, Schema
-from fedxai_core.tables import read_table
-from fedxai_core.tables.cells import tidy
+from fedxai_core.tables.arrow import array_of, cells_of
+from fedxai_core.tables.cells import Cells, tidy
 from fedxai_core.tables.numbers import parse_number
 from fedxai_core.tables.sample import sample_csv, sample_schema, sample_table
 from fedxai_core.tables.write import write_text
@@ -101,6 +102,23 @@ def test_a_written_table_reads_the_same_again(read, cells, mark):
     again = read(text.getvalue(), decimal=mark)
     assert_array_equal(again["b"].numbers, table["b"].numbers)
     assert_array_equal(again.labels("b"), table.labels("b"))
+
+
+def test_a_long_column_of_words_reads_as_each_cell_does():
+    cells = ["P 1", "p1", None, "2024-01-31 12:00", "n/a", "Köln", "007", "1.5", "<3", "1e3"] * 200
+    quick, alone = cells_of(pa.array(cells)), Cells.of_values(cells)
+    assert quick.texts() == alone.texts()
+    assert_array_equal(quick.numbers, alone.numbers)
+    assert_array_equal(quick.labels(), alone.labels())
+
+
+@pytest.mark.parametrize(
+    "column", [Column("c"), Column("c", date=True), Column("c", ("038", "38", "1,5", "true"))]
+)
+def test_values_survive_an_arrow_array(column):
+    cells = ["038", 38, None, "1,5", "TRUE", "other", "2024-01-31 12:34:56", "1900-01-01", 0.1]
+    values = Cells.of_values(cells).read(column)
+    assert_array_equal(cells_of(array_of(values, column)).read(column), values)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`fedxai simulate`, run as people run it."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -60,14 +61,15 @@ def test_the_sample_is_private_by_default(tmp_path):
     stated = {"epsilon": 3, "delta": 1e-6, "unit": "row", "colluders": 1, "smallestCohort": 5}
     assert model["privacy"] == stated
     assert len(model["predictor"]["rules"]) > 1
-    assert model["quality"]["mse"] < model["quality"]["baselineMse"] / 2
+    rmse = model["quality"]["measures"][0]
+    assert rmse["value"] < rmse["baseline"] / 2
     assert "fedxai_rounds_total" in (tmp_path / "out/metrics.prom").read_text()
     assert (tmp_path / "out/report.html").stat().st_size
 
 
 def test_persons_as_the_unit(tmp_path, frame):
     frame.assign(patient=np.arange(len(frame)) // 2).to_csv(tmp_path / "all.csv", index=False)
-    person = "--person-column", "patient", "--rows-per-person", "2"
+    person = "--person-column", "patient"
     run = fedxai("simulate", "all.csv", "--target", "y", "--clients", "3", *person, cwd=tmp_path)
     assert run.returncode == 0, run.stderr
     model = load_model(tmp_path / "out/model.json")
@@ -90,7 +92,7 @@ def test_no_process_is_left_behind(tmp_path, monkeypatch, ending):
         text=True,
     )
     parent = psutil.Process(run.pid)
-    eventually(lambda: len(parent.children()) == 4)
+    eventually(lambda: len(parent.children()) == 1 + min(3, os.cpu_count()))
     children = parent.children()
     run.send_signal(ending)
     assert "Traceback" not in run.communicate()[1]
