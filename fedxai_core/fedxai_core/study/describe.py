@@ -40,6 +40,8 @@ _EXACT_ROUNDS = 2
 _MOST_FIRST_EDGES = 24
 # A ratio is given once its divisor is this many deviations of its noise.
 _DEVIATIONS = 4
+# Unlisted levels count once their rows are this many.
+_UNLISTED = 2.5
 # A value with this part of the rows gets a bin of its own.
 _SHARED = 0.04
 
@@ -221,5 +223,10 @@ def _figures(
         return Figures(
             blanks, *moments(present, noise, number.range.low, number.range.high, least), quartiles
         )
-    shares = (None if rare[i] else _share(shown, i, noise) for i in range(len(shown)))
-    return Figures(blanks, shares=tuple(shares) if column.levels else ())
+    if not column.levels:
+        return Figures(blanks)
+    # Mostly no row has an unlisted level, and its noise would keep the others from adding up.
+    listed = shown if shown[-1] > _UNLISTED * noise else shown[:-1]
+    shares = [_share(listed, level, noise) for level in range(len(column.levels))]
+    shares.append(_share(shown, -1, noise))
+    return Figures(blanks, shares=tuple(None if rare[i] else one for i, one in enumerate(shares)))

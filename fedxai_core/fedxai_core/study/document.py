@@ -29,6 +29,7 @@ def estimate(
     value: float, deviation: float, least: float = -math.inf, most: float = math.inf
 ) -> Estimate:
     """With the 95% interval of a normal error of this `deviation`, from `least` to `most`."""
+    value = min(max(value, least), most)
     ends = (value, value - Z * deviation, value + Z * deviation)
     return Estimate(*(float(min(max(end, least), most)) for end in ends))
 

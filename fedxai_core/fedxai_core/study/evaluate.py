@@ -24,13 +24,13 @@ from msgspec.structs import replace
 from fedxai_core.codec import Floats
 from fedxai_core.errors import require
 from fedxai_core.learning.base import Ask, Context, Learner
-from fedxai_core.learning.steps.histogram import Histogram
 from fedxai_core.model.file import Model
 from fedxai_core.queries.study import LossSizes, LossSums, Scored, Subgroups
 from fedxai_core.schema import Column, Schema, fold
 from fedxai_core.spec import JobSpec
 from fedxai_core.study.document import estimate, group_names
 from fedxai_core.study.evaluation import Evaluation, Loss, Scores
+from fedxai_core.study.moments import showing
 
 STEP = "evaluate"
 
@@ -39,6 +39,9 @@ _SIZES_SHARE = 0.2
 _NOISED_EDGES, _EXACT_EDGES = 2.0 ** np.arange(-8, 17), 2.0 ** (np.arange(-80, 240) / 4)
 # The noise is at least this many times t.
 _NOISE_OVER_TAIL = 2.5
+# The bins beyond the last that shows: how many, the most rows in the first in deviations of the
+# noise, and the least and the most of its rows that each next one keeps.
+_HIDDEN_BINS, _SHOWN, _KEPT = 3, 1.5, (0.2, 0.4)
 # A model fits its training rows better, so their excess is trusted only to within this part.
 _TAIL_DOUBT = 0.25
 # A mean is given once its rows are this many deviations of their noise.
@@ -91,28 +94,32 @@ class _Sizes(NamedTuple):
 
     @classmethod
     def of(cls, edges: Floats, sides: Floats, noise: float) -> "_Sizes":
-        """From the counts of both sides. With noise, all rows stand for the holdout."""
-        pooled = sides.sum(axis=0) if noise else sides[1]
-        every = Histogram.of(edges, np.append(pooled, 0), noise * math.sqrt(2))
-        held = Histogram.of(edges, np.append(sides[1], 0), noise)
-        require(
-            every.total, "there are too few rows to evaluate on" + " at this epsilon" * bool(noise)
-        )
-        # Rows crowd to the low end of the far bins, and noise hides a few beyond the last.
-        values = np.append(0.6 * every.start + 0.4 * every.end, 1.4 * every.end[-1])
-        weights = np.append(every.counts, 2 * every.noise)
-        return cls(values, weights / weights.sum(), float(held.end.max(initial=0)))
+        """From the counts of both sides. With noise, the training rows stand in for the holdout."""
+        tops, counts = np.append(edges, 2 * edges[-1]), sides[0 if noise else 1]
+        require(counts.max() > 3 * noise, "there are too few rows to evaluate on at this epsilon")
+        # Rows crowd to the low end of the far bins.
+        values = 0.6 * np.append(0, edges) + 0.4 * tops
+        if not noise:
+            return cls(values, counts / counts.sum(), float(tops[counts > 0].max()))
+        fullest = int(counts.argmax())
+        shown = showing(counts / noise, fullest)
+        held = tops[showing(sides[1] / noise, min(fullest, int(sides[1].argmax()))) - 1]
+        # Beyond the last bin that shows, the counts go on falling.
+        last, before = counts[shown - 1], counts[max(0, shown - 2)]
+        kept = np.clip(last / max(before, last), *_KEPT)
+        steps = np.arange(1, _HIDDEN_BINS + 1)
+        hidden = min(last * kept, _SHOWN * noise) * kept ** (steps - 1)
+        weights = np.r_[counts[:shown].clip(0), hidden]
+        values = np.r_[values[:shown], values[shown - 1] * 2.0**steps]
+        return cls(values, weights / weights.sum(), float(held) / 2)
 
     def excess(self, cap: float) -> float:
         """The mean of (|q| - cap)+^2."""
         return float(self.weights @ (self.values - cap).clip(0) ** 2)
 
-    def cap(self, rows: float, noise: float, reach: float) -> float:
-        """For `rows` holdout rows and a sum with this `noise`, where the training rows are clipped
-        at a further `reach` times the cap."""
-        cap = max(
-            self.held / 2 if noise else self.held, 1.5 * self.values[-1] / (1 + reach) * bool(noise)
-        )
+    def cap(self, rows: float, noise: float) -> float:
+        """For `rows` holdout rows, and a sum with this `noise`."""
+        cap = self.held
         while noise and _NOISE_OVER_TAIL * math.sqrt(self.excess(cap) * rows) > noise * cap:
             cap *= 1.1
         return cap
@@ -143,7 +150,7 @@ def evaluate(spec: JobSpec, context: Context, models: Sequence[Model]) -> Learne
     reach = max(1.0, (1 - spec.holdout) / spec.holdout / 2)
     query = LossSums(exact, each, by, *np.ones((2, len(sizes))))
     noises = [context.noise / math.sqrt(b.share * (1 - _SIZES_SHARE)) for b in query.blocks()[1:]]
-    caps = np.array([s.cap(held, noise, reach) for s, noise in zip(sizes, noises, strict=True)])
+    caps = np.array([s.cap(held, noise) for s, noise in zip(sizes, noises, strict=True)])
     query = replace(query, caps=caps, tails=reach * caps)
     sums = yield Ask(query, STEP, 1 - _SIZES_SHARE)
 

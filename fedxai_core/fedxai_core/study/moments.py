@@ -29,7 +29,7 @@ _REACHES = 1.4 ** np.arange(11)
 # In deviations of a bin's noise: h and r in rows, and the rows that are left beyond the range.
 _OUTER, _INNER, _LEFT = 3.0, 20.0, 0.25
 # A bin shows at this many deviations of its noise: next to one that does, and anywhere.
-_SHOWS, _SHOWS_ALONE = 1.5, 3.7
+_SHOWS, _SHOWS_ALONE = 1.5, 4.0
 # The bounds on k and on (d / e)^k. Where few rows show, d and e are rough.
 _MOST_POWER, _GROWTH = 2.5, (1.05, 15.0)
 # What clipped rows may add to a sum of squares, in deviations of its noise.
@@ -77,13 +77,20 @@ class Range:
         self._keep(float(min(ends)), float(max(ends)))
 
 
+def showing(bins: Floats, first: int) -> int:
+    """How many of a tail's `bins`, which count in deviations of their noise, it takes to reach the
+    last one that shows. The one at `first` is known to."""
+    shown = 1 + max(first, int(np.flatnonzero(bins > _SHOWS_ALONE).max(initial=0)))
+    while shown < len(bins) and bins[shown] > _SHOWS:
+        shown += 1
+    return shown
+
+
 def _reach(distances: Floats, bins: Floats, start: float) -> float:
     """How far from the median the range must go. `bins` begin at these `distances`, and count in
     deviations of their noise. The tail begins at `start`."""
     first = int(np.searchsorted(distances, start))
-    shown = 1 + max(first, int(np.flatnonzero(bins > _SHOWS_ALONE).max(initial=0)))
-    while shown < len(bins) and bins[shown] > _SHOWS:
-        shown += 1
+    shown = showing(bins, first)
     # Bins further out than the first that does not show would add nothing but noise.
     beyond = np.cumsum(np.append(bins[: shown + 1], 0)[::-1])
     beyond = np.maximum.accumulate(beyond)[::-1][: len(distances)].clip(_LEFT)

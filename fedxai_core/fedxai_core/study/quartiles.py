@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from fedxai_core.codec import Floats
+from fedxai_core.learning.steps.histogram import with_points
 from fedxai_core.learning.steps.rounding import roundest, ticks
 from fedxai_core.model.file import Estimate
 
@@ -71,7 +72,9 @@ class Quartiles:
                 pieces = _EXACT_PIECES
                 if self._noise:
                     pieces = min(_NOISED_PIECES, max(2, inside / (1.5 * self._noise)))
-                edges += [np.array([low, high]), ticks(low, high, pieces)]
+                # Without noise, a bin for the lower end alone is free, and tells a tie.
+                alone = [] if self._noise else [low]
+                edges.append(with_points(np.r_[low, high, ticks(low, high, pieces)], alone))
         return np.unique(np.concatenate(edges))
 
     def estimates(self) -> tuple[Estimate, Estimate, Estimate] | None:

@@ -90,9 +90,11 @@ class Summary(Release, frozen=True, kw_only=True):
                 if not unlisted or (overall and overall.low > 0):
                     label = f"{column.name} is {level}" if level else f"{column.name}, {statistic}"
                     rows.append([label, *(figure_text(column, statistic, one[2]) for one in line)])
+        margins = "Each margin is that of the noise, at 95%, without the sampling of rows."
+        if self.privacy and self.privacy.epsilon is None:
+            margins = "A quartile has a margin where a closer one would tell of too few persons."
         notes = [
-            "Each margin is that of the noise, at 95%. It does not count the sampling of rows. "
-            "Shares are of the rows that have a value, and a dash marks too few rows to tell."
+            f"{margins} Shares are of the rows that have a value. A dash marks too few rows."
         ]
         if self.privacy and self.privacy.unit == "person":
             notes.append("All the rows of one person together count as one.")
