@@ -65,9 +65,9 @@ class MemoryAnchor:
 class _UnsyncedLedger(Ledger):
     """An audit makes tens of thousands of charges, and needs none of them after a power cut."""
 
-    def adopt(self, catalogue: bytes, person_column: str | None) -> None:
+    def __init__(self, *arguments: Any, **options: bool) -> None:
+        super().__init__(*arguments, **options)
         self._db.execute("PRAGMA synchronous = OFF")
-        super().adopt(catalogue, person_column)
 
 
 class Member:

@@ -112,7 +112,7 @@ def unexplained(sums: Sequence[tuple[Floats, Sequence[Floats]]]) -> tuple[float,
         known += colluders
         predictors = np.column_stack(known)
         left = total - predictors @ np.linalg.lstsq(predictors, total)[0]
-        squares, freedom = squares + left @ left, freedom + len(total) - len(known)
+        squares, freedom = squares + float(left @ left), freedom + len(total) - len(known)
         known.append(total)
     return math.sqrt(squares / freedom), freedom
 
@@ -147,7 +147,8 @@ def _strains(query: RowQuery, rows: Rows) -> Floats:
 
 def _values(bed: Testbed, query: RowQuery) -> Floats:
     """The last sum's integers, without its controls and trailer."""
-    return bed.total.view(np.int64)[: sum(map(noise.noised_size, query.blocks()))].astype(float)
+    size = sum(map(noise.noised_size, query.blocks()))
+    return np.asarray(bed.total.view(np.int64)[:size], np.float64)
 
 
 def _reach(

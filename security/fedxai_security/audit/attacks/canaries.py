@@ -23,7 +23,7 @@ SIGNIFICANCE = 1e-3
 
 CANARY_SCHEMA = Schema(Column("y"), (Column("bin"),))
 # Bin i holds the value i.
-WIDE_HISTOGRAM = Histograms((Axis(0, np.arange(CANARIES) + 0.5),))
+WIDE_HISTOGRAM = Histograms((Axis(0, np.arange(0.5, CANARIES, dtype=np.float64)),))
 
 
 class CanaryAudit(Value, frozen=True):

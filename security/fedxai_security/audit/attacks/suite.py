@@ -87,7 +87,7 @@ def attack(
         return Attacks(len(rows), None, None, None, (), membership, reconstruction)
     show("noise and clipping")
     sums, canaries = calibrate(pipeline, transcript, random), audit_canaries(pipeline, random)
-    sgd = training and calibrate_sgd(pipeline, training, random)
+    sgd = None if training is None else calibrate_sgd(pipeline, training, random)
     timing = []
     for probe in probes(random) if trials else ():
         show(f"timing: {probe.name}")

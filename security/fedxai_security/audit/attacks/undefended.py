@@ -5,7 +5,6 @@ It is a test double, and no setting of a client leads to it. It cannot answer a 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace as replace_fields
 
 import numpy as np
 from msgspec.structs import replace
@@ -32,8 +31,7 @@ class _WithoutSpareSlots:
         count = max(1, int(slots.filled.sum()))
         self.offer = replace(slots.offer, slots=count)
         persons = None if slots.persons is None else slots.persons[:count]
-        cut = {"values": slots.values[:, :count], "filled": slots.filled[:count]}
-        return replace_fields(slots, offer=self.offer, persons=persons, **cut)
+        return Slots(self.offer, slots.values[:, :count], slots.filled[:count], persons)
 
 
 class OnDemandPool(RecordingPool):
