@@ -1,6 +1,6 @@
 """How often `fedxai audit attack` refutes a faulty build, and the true one, for docs/audit.md."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from pytest import MonkeyPatch
@@ -13,36 +13,30 @@ from fedxai_security.audit.attacks.pipeline import Pipeline
 from fedxai_security.audit.attacks.sgd import calibrate_sgd
 from tests.security.audit.attacks.builds import FAULTS, SGD_FAULTS
 
+Fault = Callable[[MonkeyPatch], None]
+
 
 def _true_build(patch: MonkeyPatch) -> None:
     """None: the true build."""
 
 
-def _line(method: str, fault: Callable[[MonkeyPatch], None], runs: int) -> tuple[str, ...]:
+def _lines(method: str, faults: Sequence[Fault], runs: int) -> Iterator[tuple[str, ...]]:
     """As the command does it: the job runs on the sample, and its own queries are then tested."""
-    pipeline, random = (
-        Pipeline(JobSpec(sample_schema(), method, holdout=0)),
-        np.random.default_rng(),
-    )
+    pipeline = Pipeline(JobSpec(sample_schema(), method, holdout=0))
     job = pipeline.run(sample_table(4).rows(pipeline.spec.schema)[0])
-    with MonkeyPatch.context() as patch:
-        fault(patch)
-        found = [
-            calibrate_sgd(pipeline, job.training, random)
-            if job.training
-            else calibrate(pipeline, job.transcript, random)
-            for _ in range(runs)
-        ]
-    refuted, epsilon = sum(f.refuted for f in found), np.median([f.epsilon for f in found])
-    return f"`{method}`", str(fault.__doc__).rstrip("."), f"{refuted} of {runs}", f"{epsilon:,.1f}"
+    audit, asked = (calibrate_sgd, job.training) if job.training else (calibrate, job.transcript)
+    for fault in (_true_build, *faults):
+        with MonkeyPatch.context() as patch:
+            fault(patch)
+            found = [audit(pipeline, asked, np.random.default_rng()) for _ in range(runs)]
+        refuted, epsilon = sum(f.refuted for f in found), np.median([f.epsilon for f in found])
+        name = str(fault.__doc__).rstrip(".")
+        yield f"`{method}`", name, f"{refuted} of {runs}", f"{epsilon:,.1f}"
 
 
 def run(quick: bool = False) -> str:
-    lines = [
-        _line(method, fault, 2 if quick else 20)
-        for method, faults in (("tsk", FAULTS), ("fedavg", SGD_FAULTS))
-        for fault in (_true_build, *faults)
-    ]
+    runs = 2 if quick else 20
+    lines = *_lines("tsk", FAULTS, runs), *_lines("fedavg", SGD_FAULTS, runs)
     return table(("Method", "Fault", "Refuted", "Median epsilon found"), lines)
 
 

@@ -14,7 +14,7 @@ from fedxai_services.cli.options import reads_tables
 if TYPE_CHECKING:
     from fedxai_core.schema import Schema
     from fedxai_core.spec import JobSpec
-    from fedxai_core.tables import ReadOptions, Table
+    from fedxai_core.tables import ReadOptions
     from fedxai_security.audit.attacks.calibration import Calibration
     from fedxai_security.audit.attacks.reconstruction import Reconstruction
     from fedxai_security.audit.attacks.suite import Attacks
@@ -143,27 +143,6 @@ def _attack_lines(found: "Attacks", spec: "JobSpec") -> Iterator[str]:
     yield "\nEach ± is a 95% interval. An audit can refute a claim, but never prove it."
 
 
-def _job(table: "Table", job: "JobOptions", is_sample: bool) -> "JobSpec":
-    """Unless `job` states a schema, it is drafted without noise, since nothing leaves."""
-    from fedxai_core.tables import draft_schema
-    from fedxai_core.tables.sample import sample_schema
-    from fedxai_services.job_options import document_of, finished_spec, listed, stated_schema
-
-    schema, target = stated_schema(job), job.get("target")
-    if is_sample:
-        options.say("The data is a generated sample, and describes nobody.")
-        schema = schema or sample_schema(target)
-    elif schema is None:
-        inputs, outcome = listed(job.get("inputs"), table.columns), job.get("outcome")
-        draft = draft_schema(
-            [table], target, inputs=inputs, outcome=outcome, exposure=job.get("exposure")
-        )
-        for note in (*table.notes, *draft.notes):
-            options.say(f"  {note}")
-        schema = draft.schema
-    return finished_spec({"holdout": 0.0} | document_of(job), job, schema, (), {}.__getitem__)
-
-
 @reads_tables
 @options.describes_job
 def attack(
@@ -188,12 +167,13 @@ def attack(
     from fedxai_core.tables import read_table
     from fedxai_core.tables.sample import sample_table
     from fedxai_security.audit.attacks.pipeline import Pipeline
-    from fedxai_security.audit.attacks.suite import NO_FILTER, attack
+    from fedxai_security.audit.attacks.suite import attack
+    from fedxai_services.job_options import document_of
+    from fedxai_services.simulation.setup import job_on
 
-    require(not job.get("filter"), NO_FILTER)
     table = sample_table(4) if file is None else read_table(file, read)
-    spec = _job(table, job, file is None)
-    table.require_for_owner([c.name for column in spec.schema.columns for c in column.sources])
+    document = {"holdout": 0.0} | document_of(job)
+    spec = job_on([table] if file else [], document, job, None, options.say)
     rows, random = table.rows(spec.schema)[0], np.random.default_rng()
     found = attack(
         Pipeline(spec, clients), rows, random, trials, lambda s: options.say(f"Trying {s}")

@@ -163,6 +163,14 @@ def test_the_attack_command_fails_if_the_gates_noise_is_too_small(tmp_path, monk
         assert isinstance(result.exception, FedxaiError)
 
 
+def test_the_attack_command_takes_a_jobs_options(monkeypatch):
+    monkeypatch.setattr(references, "MODELS", 2)
+    options = "--outcome amount --exact --method additive --clients 3 --inputs admission,ratio"
+    derive = "--derive", "ratio = 'CRP (mg/L)' / 'age (years)'"
+    text = printed("audit", "attack", *options.split(), *derive)
+    assert "additive, for the outcome amount" in text and "3 of a row's 3 values" in text
+
+
 def test_a_simulation_leaves_evidence_that_its_own_hint_verifies(tmp_path):
     write_rows(tmp_path / "rows.csv", 200)
     out = tmp_path / "my out"

@@ -21,7 +21,6 @@ from fedxai_security.audit.attacks.timing import FEWEST_TRIALS, TRIALS, ProbeRes
 # More rows only hide each one better, and take longer.
 MOST_ROWS = 10_000
 _FEWEST_ROWS, _MOST_TRIALS = 8, 5000
-NO_FILTER = "the attacks take no filter: give them only the rows that pass it"
 
 
 class Attacks(Value, frozen=True):
@@ -45,7 +44,7 @@ def _check(pipeline: Pipeline, rows: Rows, trials: int) -> None:
     spec = pipeline.spec
     require(spec.study is None, "the attacks are for jobs that train a model")
     require(not spec.holdout, "the attacks choose for themselves which rows are held out")
-    require(not spec.filter, NO_FILTER)
+    require(not spec.filter, "the attacks take no filter: give them only the rows that pass it")
     require(spec.rows_per_person is None, "the attacks make up their persons: omit rowsPerPerson")
     limits.check(pipeline.clients, limits.CLIENTS, "clients")
     least = pipeline.colluders + 2
@@ -74,10 +73,10 @@ def attack(
     """Each of `rows` is another person. `random` tosses the attacker's coins, and never reaches the
     noise. Each probe of timing gets `trials` trials, and `show` is told what is under way."""
     _check(pipeline, rows, trials)
-    pipeline = Pipeline(
-        replace(pipeline.spec, schema=_as_read(pipeline.spec.schema)), pipeline.clients
-    )
-    spec, rows = pipeline.spec, rows[random.permutation(len(rows))[:MOST_ROWS]]
+    # No draft is attacked, so the job gets its whole budget.
+    spec = replace(pipeline.spec, schema=_as_read(pipeline.spec.schema), schema_share=0.0)
+    pipeline = Pipeline(spec, pipeline.clients)
+    rows = rows[random.permutation(len(rows))[:MOST_ROWS]]
     show("reconstruction")
     _, transcript, training = pipeline.run(rows)
     reconstruction = reconstruct(transcript, rows, spec.schema, random)
