@@ -69,7 +69,7 @@ def test_a_raised_budget_a_restore_and_a_new_ledger_all_show_and_add_up(federati
     for words in ("from 6 to 100", "from 100 to 6", "c1 restored", "c2 started its ledger anew"):
         assert words in warnings
     epsilons = [client["epsilon"] for client in verdict["clients"]]
-    assert spent > 3 and epsilons == pytest.approx([spent] * 3, rel=0.01)
+    assert spent > 3 and epsilons == pytest.approx([spent] * 3)
     shown = json.loads(printed("ledger", "show", "--config", federation.config("c1"), "--json"))
     listed = sum(job["shareUsed"] for job in shown["jobs"]) + shown["shareUsedSinceBackup"]
     assert listed == pytest.approx(shown["shareUsed"]) == verdict["clients"][0]["shareUsed"]

@@ -28,7 +28,8 @@ _FALSE_ALARM = 1.5e-7
 
 def standardised(record: Released) -> Floats:
     """A sum's controls, in deviations of the noise that is claimed."""
-    return np.frombuffer(record.controls, "<i8") / (SCALE * math.sqrt(len(record.cohort)))
+    controls = np.frombuffer(record.controls, "<i8").astype(np.float64)
+    return controls / (SCALE * math.sqrt(len(record.cohort)))
 
 
 def measure(controls: Floats) -> NoiseFinding | None:
