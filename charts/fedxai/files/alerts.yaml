@@ -69,6 +69,25 @@ groups:
           summary: "{{ $labels.client }} changed its {{ $labels.kind }} in the past day."
           runbook_url: docs/runbook.md#fedxaipolicychanged
 
+      - alert: FedxaiJobApproved
+        expr: |
+          time() - max by (namespace, client) (
+            fedxai_privacy_ledger_change_timestamp_seconds{kind="approval"}
+          ) < 3600
+        labels:
+          severity: info
+        annotations:
+          summary: "The owner of {{ $labels.client }} approved a job in the past hour."
+          runbook_url: docs/runbook.md#fedxaijobapproved
+
+      - alert: FedxaiModelFetched
+        expr: time() - max by (namespace, caller) (fedxai_model_fetch_timestamp_seconds) < 3600
+        labels:
+          severity: info
+        annotations:
+          summary: "The {{ $labels.caller }} fetched a model for the first time in the past hour."
+          runbook_url: docs/runbook.md#fedxaimodelfetched
+
   - name: fedxai.health
     rules:
       # An aggregator is expected where one is a scrape target, or answered in the past day.

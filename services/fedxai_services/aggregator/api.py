@@ -19,6 +19,7 @@ from fedxai_security.audit.verify.bundle import Contents, make_bundle
 from fedxai_security.identity.roster import ROLES, IdentityError, Role, identity_of
 from fedxai_services.aggregator.hub import Hub
 from fedxai_services.aggregator.jobs import Jobs, NoSuchJob
+from fedxai_services.aggregator.metrics import Metrics
 from fedxai_services.aggregator.planning import dry_run, member
 from fedxai_services.aggregator.studies import models_for
 from fedxai_services.logs import log
@@ -50,8 +51,8 @@ def _who(certificate: x509.Certificate) -> str:
 class Api:
     """Serves both `Federation` and `Jobs`."""
 
-    def __init__(self, hub: Hub, jobs: Jobs, store: Store) -> None:
-        self._hub, self._jobs, self._store = hub, jobs, store
+    def __init__(self, hub: Hub, jobs: Jobs, store: Store, metrics: Metrics) -> None:
+        self._hub, self._jobs, self._store, self._metrics = hub, jobs, store, metrics
 
     def _caller(self, context: Context, roles: tuple[Role, ...]) -> x509.Certificate:
         pem = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
@@ -150,6 +151,10 @@ class Api:
         require(phase == "succeeded", f"the job {job.name!r} has no model: its phase is {phase}")
         return self._store.models.intact(job.name)
 
+    def _hand_out(self, jobs: list[str], certificate: x509.Certificate) -> None:
+        if self._store.models.hand_out(jobs, caller := _who(certificate)) and self._store.head:
+            self._metrics.fetched(caller, self._store.head.link.time)
+
     async def GetModel(self, request: pb.JobName, context: Context) -> None:
         async with self._serving(context, *_READERS) as certificate:
             name = request.name
@@ -157,7 +162,7 @@ class Api:
             if job is None:
                 raise NoSuchJob("no job has succeeded yet")
             model = self._model(job)
-            self._store.models.hand_out([job.name], _who(certificate))
+            self._hand_out([job.name], certificate)
             for chunk in chunks(model):
                 await context.write(chunk)
 
@@ -165,7 +170,7 @@ class Api:
         async with self._serving(context, *_READERS) as certificate:
             # No await comes between these, so they show one moment.
             kept = self._store.models.kept()
-            self._store.models.hand_out(kept, _who(certificate))
+            self._hand_out(kept, certificate)
             entries, receipts, now = self._store.log(), self._store.receipts(), time.time()
             models = {}
             for name in kept:

@@ -15,7 +15,7 @@ from fedxai_core.model.file import decode_model
 from fedxai_core.queries.base import SgdQuery
 from fedxai_core.queries.registry import QUERIES
 from fedxai_core.spec import JobSpec
-from fedxai_security.audit.log import Record, Released
+from fedxai_security.audit.log import Fetched, Record, Released
 from fedxai_security.identity.chain import Link
 from fedxai_security.identity.roster import Signed
 from fedxai_security.ledger.entries import Standing
@@ -68,6 +68,7 @@ class Metrics(Exporter):
         self._away: dict[str, str] = {}
         self._histories = Histories(store)
         self._ended_at: dict[str, float] = {}
+        self._fetched_at: dict[str, float] = {}
         self._rounds, self._ended = Counter[str](), Counter[str]()
         self._exact_sums, self._repeats, self._controls = 0, Repeats(), Controls()
         self._unfinished: list[Job] = []
@@ -96,6 +97,8 @@ class Metrics(Exporter):
                     link = unpack(unpack(data, Signed, "the log").body, Link[Record], "the log")
                     if isinstance(link.record, Released):
                         self.released(link.record, link.time)
+                    elif isinstance(link.record, Fetched):
+                        self.fetched(link.record.by, link.time)
             if job.ended_at:
                 self._count_ended(job)
         self._show_model()
@@ -114,6 +117,9 @@ class Metrics(Exporter):
             self._exact_sums += 1
             if not is_sgd:  # training need not repeat itself to the last digit
                 self._repeats.add(record, job.spec.schema)
+
+    def fetched(self, caller: str, now: float) -> None:
+        self._fetched_at[caller] = max(now, self._fetched_at.get(caller, 0))
 
     def abandoned(self, outcome: str) -> None:
         """A round was retried, or failed."""
@@ -197,6 +203,12 @@ class Metrics(Exporter):
             "1 for each client that is not connected, with the reason that it gave.",
             ("client", "reason"),
             {(name, away.get(name, "unseen")): 1 for name in clients if name not in connected},
+        )
+        yield gauges(
+            "fedxai_model_fetch_timestamp_seconds",
+            "When a caller last fetched a job's result that it had not had before.",
+            ("caller",),
+            {(caller,): time for caller, time in self._fetched_at.copy().items()},
         )
         yield from map(copy, self._model)
         yield from self._controls.families()

@@ -97,7 +97,7 @@ class Aggregator:
     def _server(self) -> grpc.aio.Server:
         streams = "grpc.max_concurrent_streams", _STREAMS_PER_CONNECTION
         server = grpc.aio.server(options=[*options(self._config), streams, *_BUFFERS])
-        api = Api(self.hub, self.jobs, self.store)
+        api = Api(self.hub, self.jobs, self.store, self.metrics)
         stubs.add_FederationServicer_to_server(api, server)
         stubs.add_JobsServicer_to_server(api, server)
         try:

@@ -76,13 +76,14 @@ class Models:
         with self._log.writing(Withdrawn(job, self._log.model_digest(job), by, name)):
             self._drop(job, name)
 
-    def hand_out(self, jobs: list[str], by: str) -> None:
-        """Logs, once for each caller, that these models are about to be sent."""
+    def hand_out(self, jobs: list[str], by: str) -> list[str]:
+        """Logs that these models are about to be sent, and returns those that are new to `by`."""
         had = {job for (job,) in self._db.rows("SELECT job FROM fetches WHERE caller = ?", by)}
         if new := [job for job in jobs if job not in had]:
             with self._log.writing(*(Fetched(j, self._log.model_digest(j), by) for j in new)):
                 for job in new:
                     self._db.rows("INSERT INTO fetches VALUES (?, ?)", job, by)
+        return new
 
     def prune(self, keep: int, by: str) -> list[str]:
         """Deletes all but the `keep` newest, the served ones, and the one before each of those."""

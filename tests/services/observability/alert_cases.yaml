@@ -223,6 +223,29 @@ tests:
               summary: a changed its catalogue in the past day.
               runbook_url: docs/runbook.md#fedxaipolicychanged
 
+  - name: an approval and a first fetch are told of for an hour
+    interval: 5m
+    input_series:
+      - { series: 'fedxai_privacy_ledger_change_timestamp_seconds{client="a", kind="approval"}', values: 0x20 }
+      - { series: 'fedxai_model_fetch_timestamp_seconds{caller="auditor b"}', values: 0x20 }
+    alert_rule_test:
+      - { eval_time: 65m, alertname: FedxaiJobApproved }
+      - { eval_time: 65m, alertname: FedxaiModelFetched }
+      - eval_time: 55m
+        alertname: FedxaiJobApproved
+        exp_alerts:
+          - exp_labels: { severity: info, client: a }
+            exp_annotations:
+              summary: The owner of a approved a job in the past hour.
+              runbook_url: docs/runbook.md#fedxaijobapproved
+      - eval_time: 55m
+        alertname: FedxaiModelFetched
+        exp_alerts:
+          - exp_labels: { severity: info, caller: auditor b }
+            exp_annotations:
+              summary: The auditor b fetched a model for the first time in the past hour.
+              runbook_url: docs/runbook.md#fedxaimodelfetched
+
   - name: one server with a model is enough
     interval: 1m
     input_series:

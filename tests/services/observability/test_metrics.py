@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -53,7 +54,7 @@ def test_metrics_follow_the_jobs_and_are_the_same_after_a_restart(tmp_path):
     federation = federation_of(tmp_path, PARTS)
     with in_threads(federation) as (aggregator, clients):
         metrics, own = aggregator.metrics, clients["c0"]._metrics
-        assert not having("membership", metrics) + having("model", metrics)
+        assert not having("membership", metrics) + having("fedxai_model", metrics)
         assert scrape(metrics)["fedxai_privacy_epsilon_spent c0 row"] == 0
 
         private = run_job(federation, replace(PRIVATE, holdout=0.4), "first-job")
@@ -137,9 +138,11 @@ def test_refusals_absence_and_leaving_the_roster(tmp_path):
 
 def test_a_job_that_cannot_move_stays_stalled_across_a_restart(tmp_path, monkeypatch):
     federation, answer, stuck = federation_of(tmp_path, PARTS), Gate.answer, [True]
+    answers = Counter()
 
     def slow_from_the_third_round(gate, view):
-        eventually(lambda: not stuck or max(gate._last_round.values(), default=0) < 2)
+        answers[gate] += 1
+        eventually(lambda: not stuck or answers[gate] <= 2)
         return answer(gate, view)
 
     monkeypatch.setattr(Gate, "answer", slow_from_the_third_round)
@@ -174,7 +177,7 @@ def test_the_manual_lists_every_metric_with_its_type_labels_and_exporters(tmp_pa
                 known[2].add(who)
 
     with in_threads(federation) as (aggregator, clients):
-        run_job(federation, replace(EXACT, holdout=0.2))
+        model_of(federation, run_job(federation, replace(EXACT, holdout=0.2)))
         clients["c1"].gate.adopt(Policy(epsilon=20), None)
         eventually(lambda: having("ledger_change", aggregator.metrics))
         clients["c1"].stop()

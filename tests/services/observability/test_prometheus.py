@@ -20,12 +20,11 @@ import pytest
 import yaml
 
 from fedxai_core.schema import Column, Schema
-from fedxai_core.spec import JobSpec, RuleOptions
+from fedxai_core.spec import JobSpec
 from fedxai_security.gate import Gate
 from fedxai_security.policy import Policy
 from fedxai_services.simulation.local import LocalFederation, free_address
 from fedxai_services.simulation.sites import write_site
-from tests.handmade import ward_model
 from tests.services.federations import eventually, finished, in_threads, model_of, run_job
 from tests.services.serving.servers import listening, saved
 
@@ -74,7 +73,7 @@ class Prometheus:
 
     def has_data(self, query):
         """A range ends up to a step before now, so the newest scrape may take a moment to show."""
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + 20
         while not any(map(math.isfinite, self.ever(query))):
             if time.monotonic() > deadline:
                 return False
@@ -113,8 +112,8 @@ def run_under_watch(federation, spec, prometheus):
 
 
 def predict(server):
-    rows = [{"age": 30, "ward": "east"}] * 100
-    httpx.post(f"http://{server}/predict", json={"rows": rows}, trust_env=False).raise_for_status()
+    rows = [{"x0": 0, "x1": 1}] * 100
+    return httpx.post(f"http://{server}/predict", json={"rows": rows}, trust_env=False)
 
 
 @pytest.fixture(scope="module")
@@ -122,23 +121,23 @@ def scene(tmp_path_factory, tool):
     folder = tmp_path_factory.mktemp
     default, schema, targets = linear_federation(folder("default"), 6000, 2, "y", {})
     careless = {"allowExact": True, "rowFloor": 0}
-    leaky, wide, leaky_targets = linear_federation(folder("leaky"), 70, 120, HOSTILE, careless)
+    leaky, wide, leaky_targets = linear_federation(folder("leaky"), 70, 100, HOSTILE, careless)
     with ExitStack() as stack:
-        server = f"127.0.0.1:{stack.enter_context(listening(saved(folder('s'), ward_model())))}"
+        server = f"127.0.0.1:{stack.enter_context(listening(default.folder / 'model.json'))}"
         namespaces = {"default": [*targets, server], "leaky": leaky_targets}
         prometheus = Prometheus(tool("prometheus"), folder("prometheus"), namespaces)
         stack.callback(prometheus.stop)
         stack.enter_context(in_threads(default))
         _, clients = stack.enter_context(in_threads(leaky))
         clients["c0"].gate.adopt(Policy(20, allow_exact=True, row_floor=0), None)
-        predict(server)
         eventually(lambda: prometheus.now("count(fedxai_bytes_total) == 16"))
         job = run_under_watch(default, JobSpec(schema), prometheus)
-        spec = JobSpec(wide, exact=True, holdout=0.4, row_floor=0, rules=RuleOptions(max_rules=1))
+        spec = JobSpec(wide, "additive", exact=True, holdout=0.4, row_floor=0)
         models = model_of(default, job), model_of(leaky, run_job(leaky, spec))
         eventually(lambda: prometheus.now("count(fedxai_model_info) == 2"))
         eventually(lambda: "FedxaiExactSumsInUse" in prometheus.firing("leaky"))
-        predict(server)
+        saved(default.folder, models[0])
+        eventually(lambda: predict(server).is_success)
         shown = *targets[:2], *leaky_targets[:2], server
         pages = [default.metrics(address) for address in shown]
         clients["c2"].stop()
@@ -157,8 +156,11 @@ def test_the_leaky_model_sets_off_the_alert_and_the_default_one_does_not(scene):
     default, leaky = (model.leakage.auc for model in scene.models)
     assert leaky.low > 0.6 and abs(default.value - 0.5) < 0.06
     expected = {"FedxaiLeakageHigh", "FedxaiExactSumsInUse", "FedxaiPolicyChanged"}
+    expected.add("FedxaiModelFetched")
     assert eventually(lambda: scene.prometheus.firing("leaky") == expected)
-    assert not scene.prometheus.ever('ALERTS{alertstate="firing", namespace="default"}')
+    assert not scene.prometheus.ever(
+        'ALERTS{severity!="info", alertstate="firing", namespace="default"}'
+    )
 
 
 def test_every_alert_evaluates_and_names_only_series_that_exist(scene):
