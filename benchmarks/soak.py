@@ -1,10 +1,12 @@
 """Many jobs between real processes, with a kill -9 at a random moment of each."""
 
 import random
+import shutil
 import sqlite3
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,17 +15,20 @@ import numpy as np
 import psutil
 import yaml
 
-from benchmarks.harness import duration, show, table
+from benchmarks.harness import show, table
 from fedxai_core.codec import digest, unpack
 from fedxai_core.model.file import decode_model
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables.sample import sample_schema, sample_table
 from fedxai_security.audit.log import Record, Released, read_record
+from fedxai_security.audit.verify.verify import verify
 from fedxai_security.ledger.ledger import read_ledger
 from fedxai_security.secure_sum.views import View
 from fedxai_services import backup
 from fedxai_services.config import read_yaml
+from fedxai_services.network.trust import load_roster
 from fedxai_services.simulation.local import LocalFederation, Settings, free_address
+from tests.postgres import Server
 
 JOBS, SECONDS, SITES = 200, 3600, 3
 SPECS = (JobSpec(sample_schema(), exact=True), JobSpec(sample_schema()))
@@ -55,6 +60,18 @@ def add_replica(federation: LocalFederation, name: str) -> None:
     own = {"listen": free_address(), "monitor": None}
     federation.config(name).write_text(yaml.safe_dump(settings | own))
     federation.roles[name] = "aggregator"
+
+
+@contextmanager
+def on_postgres(federation: LocalFederation) -> Iterator[None]:
+    """Configures the aggregator and a replica "other" on a new server. Nothing is started yet."""
+    with Server(shutil.which) as server:
+        (federation.folder / "url").write_text(server.database(superuser=False))
+        path = federation.config("aggregator")
+        settings = read_yaml(path) | {"state": None, "database": {"urlFile": "url"}}
+        path.write_text(yaml.safe_dump(settings))
+        add_replica(federation, "other")
+        yield
 
 
 def records(federation: LocalFederation) -> list[Record]:
@@ -116,10 +133,11 @@ def _job(
 
 
 def soak(federation: LocalFederation, jobs: int, seconds: float, seed: int) -> Outcome:
-    """The last client is never killed, nor is the aggregator in the last third of the jobs, so
+    """The last client is never killed, nor is an aggregator in the last third of the jobs, so
     that their memory has time to grow."""
     chance, outcome, deadline = random.Random(seed), Outcome(), time.monotonic() + seconds
     *mortal, spared = federation.clients
+    replicas = [name for name, role in federation.roles.items() if role == "aggregator"]
     right, *_ = _job(federation, SPECS[0])
     lengths = []
     for spec in SPECS:
@@ -128,15 +146,17 @@ def soak(federation: LocalFederation, jobs: int, seconds: float, seed: int) -> O
         lengths.append(time.monotonic() - began)
 
     def memory() -> dict[str, int]:
-        pids = {name: federation.processes[name].pid for name in ("aggregator", spared)}
-        return {name: psutil.Process(pid).memory_info().rss for name, pid in pids.items()}
+        def resident(name: str) -> int:
+            return psutil.Process(federation.processes[name].pid).memory_info().rss
+
+        return {"the aggregators": sum(map(resident, replicas)), "a client": resident(spared)}
 
     before = {}
     for number in range(jobs):
         if time.monotonic() > deadline:
             break
         late, kind = 3 * number >= 2 * jobs, chance.randrange(len(SPECS))
-        victim = chance.choice(mortal if late else [*mortal, "aggregator", "aggregator"])
+        victim = chance.choice(mortal if late else [*mortal, replicas[0], replicas[-1]])
         model, error, hit = _job(federation, SPECS[kind], victim, chance.random() * lengths[kind])
         outcome.kills += hit
         if model:
@@ -151,32 +171,46 @@ def soak(federation: LocalFederation, jobs: int, seconds: float, seed: int) -> O
     return outcome
 
 
+def _soaked(jobs: int, postgres: bool) -> Outcome:
+    with TemporaryDirectory() as folder:
+        federation = LocalFederation(Path(folder), sample_clients(SITES))
+        with on_postgres(federation) if postgres else nullcontext(), federation:
+            if postgres:
+                federation.start("other")
+            federation.start_all()
+            outcome = soak(federation, jobs, SECONDS, seed=0)
+            with federation.remote() as remote:
+                verify(remote.audit_bundle(), [load_roster(federation.folder / "roster.yaml")], {})
+            return outcome
+
+
 def run(quick: bool = False) -> str:
-    jobs, began = 6 if quick else JOBS, time.monotonic()
-    clients = sample_clients(SITES)
-    with TemporaryDirectory() as folder, LocalFederation(Path(folder), clients) as federation:
-        federation.start_all()
-        outcome = soak(federation, jobs, SECONDS, seed=0)
+    jobs = 6 if quick else JOBS
+    found = {"SQLite": _soaked(jobs, False), "PostgreSQL": _soaked(jobs, True)}
+    outcomes = found.values()
     rows = [
-        ("Jobs finished", jobs, outcome.finished),
-        ("Kills that came before the job had ended", "", outcome.kills),
-        ("Wrong models", 0, outcome.wrong),
-        ("Uncharged answers", 0, outcome.uncharged),
+        ("Jobs finished", *(o.finished for o in outcomes)),
+        ("Kills that came before the job had ended", *(o.kills for o in outcomes)),
+        ("Wrong models", *(o.wrong for o in outcomes)),
+        ("Uncharged answers", *(o.uncharged for o in outcomes)),
         *(
-            (f"Memory growth of {name}, last third", "", f"{size / 2**20:+.1f} MiB")
-            for name, size in outcome.growth.items()
+            (f"Memory growth of {name}", *(f"{o.growth[name] / 2**20:+.1f} MiB" for o in outcomes))
+            for name in found["SQLite"].growth
         ),
-        ("Time", f"at most {SECONDS} s", duration(time.monotonic() - began)),
     ]
     section = f"""## Soak
 
-`make soak` runs {jobs} `tsk` jobs, exact or private at random, among {SITES} clients, and kills the
-aggregator or a client at a random moment of each. An exact model is wrong unless it has the bytes
-of an undisturbed job's, and a private one if it is worse than predicting the mean.
+`make soak` runs {jobs} `tsk` jobs on each database, exact or private at random, among {SITES} clients.
+It kills an aggregator or a client at a random moment of each, and verifies the log at the end.
+PostgreSQL has two aggregators. An exact model is wrong unless it has the bytes of an undisturbed
+job's, and a private one if it is worse than predicting the mean. Memory is compared over the last
+third of the jobs.
 
-{table(("", "Required", "Measured"), rows)}"""
-    if outcome.finished < jobs or outcome.wrong or outcome.uncharged:
-        sys.exit("\n".join([section, *outcome.failures, "the soak failed"]))
+{table(("", *found), rows)}"""
+    if any(o.finished < jobs or o.wrong or o.uncharged for o in outcomes):
+        sys.exit(
+            "\n".join([section, *(f for o in outcomes for f in o.failures), "the soak failed"])
+        )
     return section
 
 

@@ -193,12 +193,13 @@ def test_a_column_name_stays_text_in_a_label(scene):
 
 
 def test_the_alerts_pass_their_promtool_tests(tool):
-    cases = Path(__file__).with_name("alert_cases.yaml")
-    run = subprocess.run([tool("promtool"), "test", "rules", cases], capture_output=True, text=True)
+    files = sorted(Path(__file__).parent.glob("alert_cases*.yaml"))
+    run = subprocess.run(
+        [tool("promtool"), "test", "rules", *files], capture_output=True, text=True
+    )
     assert run.returncode == 0, run.stdout + run.stderr
-    checks = [
-        c for case in yaml.safe_load(cases.read_text())["tests"] for c in case["alert_rule_test"]
-    ]
+    cases = [case for file in files for case in yaml.safe_load(file.read_text())["tests"]]
+    checks = [check for case in cases for check in case["alert_rule_test"]]
     for rule in RULES:
         outcomes = {
             "exp_alerts" in check for check in checks if check["alertname"] == rule["alert"]
