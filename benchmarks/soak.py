@@ -200,8 +200,8 @@ def run(quick: bool = False) -> str:
     ]
     section = f"""## Soak
 
-`make soak` runs {jobs} `tsk` jobs on each database, exact or private at random, among {SITES} clients.
-It kills an aggregator or a client at a random moment of each, and verifies the log at the end.
+`make soak` runs {jobs} `tsk` jobs on each database, exact or private at random, among {SITES}
+clients. It kills an aggregator or a client at a random moment of each, and then verifies the log.
 PostgreSQL has two aggregators. An exact model is wrong unless it has the bytes of an undisturbed
 job's, and a private one if it is worse than predicting the mean. Memory is compared over the last
 third of the jobs.

@@ -19,10 +19,12 @@ _CLIENTS = 3
 
 @contextmanager
 def _federation(postgres: bool) -> Iterator[LocalFederation]:
-    with federation_of(list(sample_data(_CLIENTS).values())) as federation:
-        with on_postgres(federation) if postgres else nullcontext():
-            federation.start_all()
-            yield federation
+    with (
+        federation_of(list(sample_data(_CLIENTS).values())) as federation,
+        on_postgres(federation) if postgres else nullcontext(),
+    ):
+        federation.start_all()
+        yield federation
 
 
 def _times(federation: LocalFederation, repeats: int) -> list[str]:
@@ -77,13 +79,13 @@ def run(quick: bool = False) -> str:
     return f"""## The aggregator's database
 
 These are medians for `tsk` jobs on the sample with {_CLIENTS} clients, which have drawn their noise
-ahead. PostgreSQL runs on the same machine, and waits for the disk at each commit.
+ahead. PostgreSQL runs on the same machine.
 
 {table(("State in", "Private job", "Exact job", "Reading a job's status"), rows)}
 
 When the leading aggregator is killed in the midst of a private job, its standby ends that job
-{duration(killed)} later. When the leader is frozen, that takes {duration(frozen)}, most of which is the
-lease.
+{duration(killed)} later. When the leader is frozen, that takes {duration(frozen)},
+most of which is the lease.
 """
 
 

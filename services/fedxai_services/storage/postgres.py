@@ -45,6 +45,7 @@ class Postgres:
     """
 
     def __init__(self, url_file: Path, address: str = "") -> None:
+        self._sync = True
         try:
             settings = _PATIENCE | conninfo_to_dict(url_file.read_text().strip())
         except psycopg.Error:  # its message would quote the password
@@ -80,6 +81,9 @@ class Postgres:
 
     @contextmanager
     def transaction(self, *, sync: bool = True) -> Iterator[None]:
+        if sync != self._sync:
+            self.rows("RESET synchronous_commit" if sync else "SET synchronous_commit = off")
+            self._sync = sync
         with self._translating(), self._db.transaction():
             yield
 

@@ -184,6 +184,13 @@ def test_without_the_lock_the_log_still_refuses_a_fork(url):
         assert one.job("other").phase == "queued" and len(one.log()) == 2
 
 
+def test_a_commit_waits_for_the_servers_disk_unless_it_need_not(url):
+    with closing(leader(url)) as db:
+        for sync, setting in (True, "on"), (False, "off"), (True, "on"):
+            with db.transaction(sync=sync):
+                assert db.rows("SHOW synchronous_commit") == [(setting,)]
+
+
 def test_a_bad_url_is_not_quoted(tmp_path):
     (tmp_path / "url").write_text("postgres:/user:hunter2@host")
     with pytest.raises(FedxaiError, match="does not hold") as raised:
