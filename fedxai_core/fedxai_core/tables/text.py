@@ -65,9 +65,10 @@ def read_text(data: bytes, source: str, options: ReadOptions, form: str = "text"
 
 
 def _encoding(data: bytes) -> str:
-    known = ["utf_8", "utf_16", "cp1252"]
-    if data.isascii():
-        return "utf-8"
+    known = ["utf_16", "cp1252"]
+    with suppress(UnicodeError):
+        if data.isascii() or data.decode():
+            return "utf-8"
     match = charset_normalizer.from_bytes(data, cp_isolation=known, threshold=math.inf).best()
     if match is None:
         raise FedxaiError(_NOT_TEXT)

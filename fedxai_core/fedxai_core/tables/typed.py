@@ -1,6 +1,8 @@
 """Formats whose cells have types: Parquet, spreadsheets, and the files of Stata, SPSS and SAS."""
 
+import io
 import re
+import zipfile
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -48,11 +50,35 @@ def read_parquet(file: BinaryIO, source: str, options: ReadOptions) -> Table:
     return assemble(names, columns, source, {"format": "parquet", "decimal": mark}, options)
 
 
+_XLSX_CELL = re.compile(rb'(?<= r=")([A-Z]{1,3})(\d+)(?="[^>]*[^/>]>|">)')
+
+
+def _without_gaps(file: BinaryIO) -> BinaryIO:
+    """An xlsx file with its rows moved up: the reader holds every cell between A1 and the last,
+    so one stray cell far down would cost gigabytes. Lines that may be a header keep their place."""
+    with zipfile.ZipFile(file) as book, zipfile.ZipFile(copy := io.BytesIO(), "w") as packed:
+        for name in book.namelist():
+            part = book.read(name)
+            if name.startswith("xl/worksheets/") and (cells := _XLSX_CELL.findall(part)):
+                letters, lines = map(set, zip(*cells, strict=True))
+                widths = (sum((c - 64) * 26**n for n, c in enumerate(t[::-1])) for t in letters)
+                limits.check(max(widths), limits.COLUMNS, "columns")
+                late = sorted(line for line in map(int, lines) if line > 1000)
+                if late and late[-1] > 2 * (1000 + len(late)):
+                    moved = {b"%d" % line: b"%d" % new for new, line in enumerate(late, 1001)}
+                    part = _XLSX_CELL.sub(lambda m, to=moved: m[1] + to.get(m[2], m[2]), part)  # type: ignore[misc]
+            packed.writestr(name, part)
+    copy.seek(0)
+    return copy
+
+
 def read_spreadsheet(file: BinaryIO, source: str, options: ReadOptions) -> Table:
     import python_calamine as calamine
 
     try:
-        book = calamine.load_workbook(file)
+        is_zip = file.read(2) == b"PK"
+        file.seek(0)
+        book = calamine.load_workbook(_without_gaps(file) if is_zip else file)
         load = partial(book.get_sheet_by_name, load_merged_cells=False)
         if options.sheet is None:
             visible = calamine.SheetVisibleEnum.Visible
@@ -68,10 +94,9 @@ def read_spreadsheet(file: BinaryIO, source: str, options: ReadOptions) -> Table
         top = islice(sheet.iter_rows(), HEAD_LINES + (options.header or 0))
         head = [[spell(c) if isinstance(c, float) else str(c) for c in row] for row in top]
         header = find_header(head, options)
-        # A row at a time: one stray cell can leave a million empty rows above it.
         below = islice(enumerate(sheet.iter_rows(), 1), header, None)
         rows = {line: row for line, row in below if row.count("") < len(row)}
-    except calamine.CalamineError as error:
+    except (calamine.CalamineError, zipfile.BadZipFile) as error:
         raise FedxaiError(f"it cannot be read as a spreadsheet: {error}") from None
     texts = ((n, c) for n, row in rows.items() for c in row if isinstance(c, str) and c)
     mark = options.decimal or find_mark(texts)

@@ -50,6 +50,7 @@ VARIANTS = {
     "title": "Costs by site, final\n\n" + CLEAN,
     "padded title": "Costs;;\nYear;2024;\n;;\n" + GERMAN,
     "separator hint": "sep=;\n" + GERMAN,
+    "a null byte": CLEAN.replace("Lyon", "Lyon\0"),
     "case": CLEAN.upper(),
     "spaces": CLEAN.replace(",", " , "),
     "column order": "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),

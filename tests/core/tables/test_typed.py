@@ -1,6 +1,7 @@
 """Formats whose cells have types or labels."""
 
 import uuid
+import zipfile
 from datetime import timedelta
 from decimal import Decimal
 
@@ -12,6 +13,7 @@ import pyreadstat
 import pytest
 from numpy.testing import assert_array_equal
 
+from fedxai_core.errors import FedxaiError
 from fedxai_core.schema import Column
 from fedxai_core.tables import draft_schema, read_table
 from tests.handmade import write_workbook
@@ -72,3 +74,18 @@ def test_repeated_names_take_the_heading_above_them(tmp_path):
     rows = [[None, "Visit 1", None, "Visit 2"], ["age", "SBP", "HR", "SBP", "HR"], [1, 2, 3, 4, 5]]
     names = read_table(write_workbook(tmp_path / "rows.xlsx", visits=rows)).columns
     assert names == ("age", "Visit 1 SBP", "Visit 1 HR", "Visit 2 SBP", "Visit 2 HR")
+
+
+def test_a_stray_cell_far_down_a_sheet_does_not_stretch_it(tmp_path):
+    def with_stray(place):
+        plain = write_workbook(tmp_path / "plain", stays=[["a", "b"], [1, 2], [3, 4], [77]])
+        with zipfile.ZipFile(plain) as book, zipfile.ZipFile(tmp_path / "stray", "w") as copy:
+            for name in book.namelist():
+                copy.writestr(name, book.read(name).replace(b'"A4"', place))
+        return read_table(tmp_path / "stray")
+
+    # Every cell up to this one would take 60 GB.
+    table = with_stray(b'"BTZ1048576"')
+    assert table.columns == ("a", "b") and table["b"].numbers[:2].tolist() == [2, 4]
+    with pytest.raises(FedxaiError, match="16,384 columns is over the limit"):
+        with_stray(b'"XFD1048576"')
