@@ -1,19 +1,23 @@
-"""Readable fuzzy regression: rules, the queries that learn them, and the model file."""
+"""Readable fuzzy models: rules, the queries that learn them, and the model file."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedxai_core.estimators import TSKRegressor
+    from fedxai_core.estimators import (
+        AdditiveClassifier,
+        AdditiveRegressor,
+        TSKClassifier,
+        TSKRegressor,
+    )
     from fedxai_core.model.file import load_model
 
-__all__ = ["TSKRegressor", "load_model"]
-
-# scikit-learn takes a second to import, and most commands never need it.
-_HOMES = {"TSKRegressor": "estimators", "load_model": "model.file"}
+__all__ = ["AdditiveClassifier", "AdditiveRegressor", "TSKClassifier", "TSKRegressor", "load_model"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """scikit-learn takes a second to import, and most commands never need it."""
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    home = "model.file" if name == "load_model" else "estimators"
+    return getattr(import_module(f"{__name__}.{home}"), name)

@@ -129,7 +129,3 @@ class JobSpec(Value, frozen=True):
     def task(self) -> str:
         """What lists of jobs show: the method, or "describe" or "evaluate"."""
         return self.study.name if self.study else self.method
-
-    @property
-    def unit(self) -> Literal["row", "person"]:
-        return "row" if self.rows_per_person is None else "person"

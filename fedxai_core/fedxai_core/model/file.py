@@ -126,6 +126,10 @@ class Model(Value, frozen=True, kw_only=True):
             )
         return self.intervals.around(predictions).clip(*self.predictor.loss.bounds)
 
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes the file that `load_model` reads."""
+        Path(path).write_bytes(encode_model(self))
+
     def _inputs(self, data: object) -> Floats:
         from fedxai_core.tables.memory import as_table
         from fedxai_core.tables.review import inputs_to_predict

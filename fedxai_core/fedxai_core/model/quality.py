@@ -54,15 +54,3 @@ class Quality(Value, frozen=True):
     @property
     def headline(self) -> Measure:
         return self.measures[0]
-
-    @property
-    def mse(self) -> float:
-        return self.headline.value**2
-
-    @property
-    def baseline_mse(self) -> float:
-        return self.headline.baseline**2
-
-    @property
-    def margin(self) -> float:
-        return 2 * self.headline.value * self.headline.margin

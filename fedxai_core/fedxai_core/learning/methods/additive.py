@@ -5,270 +5,165 @@ correlated. docs/additive.md describes the method.
 """
 
 import math
-from itertools import combinations
 
 import numpy as np
 
 from fedxai_core import limits
 from fedxai_core.learning.base import Context, Fit, Learner
 from fedxai_core.learning.steps import release, scale, screening, solver, terms
-from fedxai_core.learning.steps.splines import pair_axis
+from fedxai_core.learning.steps.evidence import Likelihood
 from fedxai_core.learning.steps.terms import Layout, Part
-from fedxai_core.model.additive import Additive, Axis
+from fedxai_core.model.additive import Additive
 from fedxai_core.model.designs import LocalLinear
+from fedxai_core.model.losses import Loss
 from fedxai_core.spec import JobSpec
 
 STEP = "curves"
 
-T = dict(
-    scale=0.28,
-    lin=0.22,
-    room=1.5,
-    gmax=110,
-    first=0.3,
-    g=0.6,
-    screen=0.2,
-    cells=100,
-    psets=16,
-    inputs=7,
-    minq=2,
-    keep=0.3,
-    ecells=260,
-    esets=24,
-    ecols=450,
-    sets=24,
-    pull=0.1,
-    epull=0.02,
-    kappa=0.5,
-    kmax=320,
-    corr=0.97,
-    early=2,
-    eb=1,
-    es=0.35,
-    ppairs=10,
-    tried=24,
-    guess=0.05,
-    bsteps=2,
-    minpair=300,
-    fg=0,
-    pairs=6,
-    ediv=36,
-    pdiv=100,
-    stages=2,
-)
-# Values are rounded to a part of the residuals' deviation.
-_PRECISION = 0.02
+_SHARES = {scale.STEP: 0.28, solver.STEP: 0.2, screening.STEP: 0.07, STEP: 0.38, release.STEP: 0.07}
+# Of what the linear model leaves: for the first curves, and then of the rest for the search for
+# pairs, and of the rest again for the steps that try the pairs out.
+_FIRST_CURVES, _SEARCH, _TRIAL = 0.3, 0.23, 0.35
+_MOST_PEAKS = 24
+# With noise: the columns of a Gram matrix, each of whose values takes time to noise, and of a fit.
+_MOST_MEASURED, _MOST_NOISED = 90, 320
+# Without: the columns of a fit, and how many each search for pairs may add.
+_MOST_EXACT, _MOST_ADDED, _SEARCHES = 1200, 450, 2
+# As parts of the residuals' deviation: what values are rounded to, and the least that a table adds.
+_PRECISION, _LEAST_TABLE = 0.01, 0.03
 
 
 def plan(spec: JobSpec) -> dict[str, float]:
     """What the first steps leave unused goes to the curves."""
-    return {scale.STEP: T["scale"], solver.STEP: 0.2, STEP: 0.73 - T["scale"], release.STEP: 0.07}
+    return dict(_SHARES)
 
 
 def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
-    found = yield from scale.find_scale(spec, context, plan(spec)[scale.STEP])
+    found = yield from scale.find_scale(spec, context, _SHARES[scale.STEP])
     floor = 0 if context.noise else spec.row_floor
-    sets = int(np.clip(found.rows // max(2 * floor, 20), 3, T["sets"]))
-    parts = terms.curves(spec.schema, found, sets, floor)
-    left, size = 1 - found.spent, found.frame.size
-    columns = _measurable(found, context, spec)
-    share = max(T["lin"], min(0.5, 1.2 * size / columns) * left)
-    fitted = yield from solver.fit_linear(
-        LocalLinear(found.frame), spec.schema, found, context, share
-    )
+    peaks = int(np.clip(found.rows // max(2 * floor, 20), 3, _MOST_PEAKS))
+    parts = terms.curves(spec.schema, found, peaks, floor)
+    left, columns = 1 - found.spent, _measurable(found, context, spec)
+    share = max(_SHARES[solver.STEP], min(0.5, 1.2 * found.frame.size / columns) * left)
+    design = LocalLinear(found.frame)
+    fitted = yield from solver.fit_linear(design, spec.schema, found, context, share)
     left -= fitted.spent + release.release_share(fitted)
     context.rounds.left -= release.release_rounds(fitted)
 
-    constant = Additive(found.frame.features, fitted.constant, (), fitted.loss)
-    candidates, parameters = [constant], [float(fitted.loss.outputs)]
-    expected = 0.0
+    candidates = [Additive(found.frame.features, fitted.constant, (), fitted.loss)]
+    parameters, saving = [float(fitted.loss.outputs)], 0.0
     if parts:
         growth = _Growth(fitted, parts, floor, columns)
         yield from (growth.noised(left) if context.noise else growth.exact())
-        linear, freedom, expected = growth.linear()
-        candidates = [constant, linear, growth.model]
+        linear, freedom, saving = growth.linear()
+        candidates += [linear, growth.pruned()]
         parameters += [freedom, growth.prior.freedom]
-    verdict = yield from release.release(candidates, fitted, parameters, expected)
+    verdict = yield from release.release(candidates, fitted, parameters, saving)
 
-    usual = fitted.deviation if fitted.loss.outcome == "number" else 0.25
-    model = terms.readable(candidates[verdict.index].shifted(verdict.shift), _PRECISION * usual)
-    notes = found.notes + verdict.notes
-    return Fit(
-        model, found.background(), found.rows, verdict.baseline, fitted.target.deviation, notes
-    )
+    model = candidates[verdict.index].shifted(verdict.shift)
+    model = terms.readable(model, _PRECISION * min(_spread(fitted), fitted.target.spread))
+    notes, deviation = found.notes + verdict.notes, fitted.target.deviation
+    return Fit(model, found.background(), found.rows, verdict.baseline, deviation, notes)
 
 
 def _measurable(found: scale.Scale, context: Context, spec: JobSpec) -> int:
     """How many columns a Gram matrix may have. With noise, as many as keep the edge of the noise
-    near its mean eigenvalue. Without, the matrices must fit in one sum."""
+    near its mean eigenvalue on a fifth of the budget. Without, the matrices must fit in one sum."""
     if not context.noise:
-        outputs = len(spec.schema.target.levels) if spec.schema.kind == "classes" else 1
-        return min(1200, math.isqrt(limits.VALUES // (4 * outputs)))
-    most = (T["room"] * found.rows * math.sqrt(0.1 / 2) / context.noise) ** (2 / 3)
-    return max(1, int(min(most, max(T["gmax"], 1.5 * found.frame.size))))
+        return min(_MOST_EXACT, math.isqrt(limits.VALUES // (4 * Loss.of(spec.schema).outputs)))
+    most = (found.rows / (3 * context.noise)) ** (2 / 3)
+    return max(1, int(min(most, max(_MOST_MEASURED, 1.5 * found.frame.size))))
+
+
+def _spread(fitted: solver.Solver) -> float:
+    """The deviation of the residuals, in the scores' units."""
+    return fitted.deviation / math.sqrt(fitted.target.unit.mean())
 
 
 class _Growth:
-    """Takes the solver from the linear model to curves and tables."""
+    """Takes the solver from the linear model to curves and tables. An exact fit, and a noised Gram
+    matrix, has about `columns` columns at most."""
 
     def __init__(self, fitted: solver.Solver, parts: list[Part], floor: int, columns: int) -> None:
         self._solver, self._floor, self._columns = fitted, floor, columns
-        self._scale, self._pull = fitted.scale, T["pull"] if fitted.noise else T["epull"]
-        self._layout = Layout(self._scale, fitted.loss, parts)
-        linear = fitted.target.spread**2 / 4
-        sizes = np.r_[linear, [linear, self._variance * T["guess"]] * len(parts)]
-        self.prior = self._layout.prior(sizes, self._pull)
-        whitening = fitted.whitening
-        gram = np.linalg.inv(whitening @ fitted.inverses[0] @ whitening.T)
-        self._gram = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / gram[0, 0]
+        self._scale, size = fitted.scale, fitted.scale.frame.size
+        self._twins = screening.twins(fitted, parts)
+        numbers = max(1, sum(bool(part.spline.variances.size) for part in parts))
+        each = max(
+            math.ceil((columns - size) / numbers), min(2, (_MOST_NOISED - size) // numbers), 0
+        )
+        self._layout = Layout(self._scale, fitted.loss, [part.first(each) for part in parts])
+        # A slope may explain a quarter of the target's variance, a curve a twentieth of the rest.
+        linear, smooth = fitted.target.spread**2 / 4, _spread(fitted) ** 2 / 20
+        self.prior = self._layout.prior(np.r_[linear, [linear, smooth] * len(parts)])
+        origins = np.r_[self._layout.linear_origins, np.full(self._layout.size - size, -1)]
+        fitted.extend(self._layout.design, origins)
 
-    @property
-    def model(self) -> Additive:
-        return self._layout.model(self._solver.weights[:, 0])
+    def exact(self) -> Learner[None]:
+        fitted = self._solver
+        yield from fitted.converge(STEP, self.prior, 2)
+        for _ in range(_SEARCHES):
+            if not (found := (yield from self._search(0.0))):
+                break
+            self._choose(found, min(self._layout.size + _MOST_ADDED, self._columns))
+            yield from fitted.converge(STEP, self.prior, 2)
+        if not fitted.converged:
+            yield from fitted.converge(STEP, self.prior, fitted.rounds.left)
 
-    @property
-    def _variance(self) -> float:
-        """That of the residuals, in the scores' units."""
-        return self._solver.deviation**2 / float(self._solver.target.unit.mean())
+    def noised(self, share: float) -> Learner[None]:
+        """The steps see a pair's worth more clearly than the search does, so the search passes on
+        any pair that may have some, and the columns are chosen again after a trial."""
+        fitted = self._solver
+        end = fitted.spent + share
+        yield from fitted.step(STEP, 0.7 * _FIRST_CURVES * share, 0.85, self.prior)
+        yield from fitted.step(STEP, 0.3 * _FIRST_CURVES * share, 0, self.prior)
+        found = yield from self._search(_SEARCH * (end - fitted.spent))
+        if found and fitted.rounds.left > 2:
+            self._choose(found, _MOST_NOISED, end - fitted.spent)
+            steps, found = min(2, fitted.rounds.left - 2), []
+            yield from fitted.polish(STEP, _TRIAL * (end - fitted.spent), steps, self.prior)
+        self._choose(found, _MOST_NOISED, end - fitted.spent)
+        yield from fitted.polish(STEP, end - fitted.spent, max(2, fitted.rounds.left), self.prior)
+
+    def pruned(self) -> Additive:
+        """The model as it stands, without the tables that are not worth reading."""
+        model, least = self._model(), _LEAST_TABLE * _spread(self._solver)
+        kept = model.curves + tuple(term for term in model.pairs if term.importance > least)
+        return Additive(model.features, model.intercept, kept, model.loss)
 
     def linear(self) -> tuple[Additive, float, float]:
         """The linear model as curves, with any trends kept; its number of weights in effect; and
         the deviance that the other columns are expected to save."""
         fitted, size = self._solver, self._scale.frame.size
-        layout = Layout(
-            self._scale, fitted.loss, [p.first(0) for p in self._layout.parts if len(p.places)]
-        )
-        prior, found = layout.prior(self.prior.guesses, self._pull), fitted.likelihood
-        weights = prior(
-            solver.Likelihood(found.precision[..., :size, :size], found.shift[..., :size])
-        )
+        parts = [part.first(0) for part in self._layout.parts if len(part.places)]
+        layout, found = Layout(self._scale, fitted.loss, parts), fitted.likelihood
+        prior = layout.prior(self.prior.guesses)
+        weights = prior(Likelihood(found.precision[..., :size, :size], found.shift[..., :size]))
         gap = fitted.weights.copy()
         gap[..., :size] -= weights
         return layout.model(weights[:, 0]), prior.freedom, fitted.deviance_of(gap)
 
-    def exact(self) -> Learner[None]:
-        self._add_curves()
-        yield from self._solver.converge(STEP, self.prior, 2)
-        cells = min(T["ecells"], self._scale.rows / T["ediv"])
-        for _ in range(T["stages"]):
-            found = yield from self._screen(120, cells, T["esets"], 0.0)
-            if not found:
-                break
-            self._choose(found, min(self._layout.size + T["ecols"], self._columns), 0.0)
-            yield from self._solver.converge(STEP, self.prior, 2)
-        if not self._solver.converged:
-            yield from self._solver.converge(STEP, self.prior, self._solver.rounds.left)
+    def _model(self) -> Additive:
+        return self._layout.model(self._solver.weights[:, 0])
 
-    def noised(self, share: float) -> Learner[None]:
-        fitted, first = self._solver, T["first"] * share
-        self._add_curves()
-        yield from fitted.step(STEP, (T["g"] + 0.1) * first, T["g"] / (T["g"] + 0.1), self.prior)
-        yield from fitted.polish(STEP, (0.9 - T["g"]) * first, T["bsteps"] - 1, self.prior)
-        share, found = share - first, []
-        if self._scale.rows / fitted.noise > T["minpair"]:
-            cells = min(T["cells"] * 2.5, self._scale.rows / fitted.noise / T["pdiv"] * 2)
-            before = fitted.spent
-            found = yield from self._screen(T["tried"], cells, T["psets"], T["screen"] * share)
-            share -= fitted.spent - before
-        steps = max(2, fitted.rounds.left)
-        early = min(T["early"], steps - 2) if found else 0
-        if early:
-            self._choose(found, T["kmax"], self._blur(share) * T["eb"])
-            yield from fitted.polish(STEP, T["es"] * share, early, self.prior)
-            share, found = (1 - T["es"]) * share, []
-        self._choose(found, T["kmax"], self._blur(share))
-        yield from fitted.polish(STEP, share, steps - early, self.prior)
-
-    def _blur(self, share):
-        fitted = self._solver
-        return (
-            (fitted.noise * fitted.iterate.clip / fitted.deviation / fitted.rows.sum()) ** 2
-            / self._layout.size
-            / share
-            * 2
-        )
-
-    def _add_curves(self) -> None:
-        fitted, parts, size = self._solver, self._layout.parts, self._scale.frame.size
-        numbers = max(1, sum(bool(part.spline.variances.size) for part in parts))
-        each = max(T["minq"], math.ceil((self._columns - size) / numbers))
-        self._layout = Layout(self._scale, fitted.loss, [part.first(each) for part in parts])
-        self.prior = self._layout.prior(self.prior.guesses, self._pull)
-        origins = np.r_[self._layout.linear_origins, np.full(self._layout.size - size, -1)]
-        fitted.extend(self._layout.design, origins)
-
-    def _screen(
-        self, inputs: int, cells: float, sets: int, share: float
-    ) -> Learner[list[screening.Candidate]]:
-        model = self.model
-        pairs = self._untried(model, inputs, cells, sets)
-        if not pairs:
-            return []
-        self._solver.spent += share
-        found = yield from screening.screen(model, pairs, self._solver, self._floor, share)
-        return found[: T["ppairs" if self._solver.noise else "pairs"]]
-
-    def _choose(self, found: list[screening.Candidate], most: int, blur: float) -> None:
-        """Keeps the functions that are expected to explain more than they cost, in at most `most` columns."""
-        fitted, before, size = self._solver, self._layout, self._scale.frame.size
-        parts = [*before.parts, *(Part.of_pair(candidate.spline) for candidate in found)]
-        added = np.repeat([candidate.size * self._variance for candidate in found], 2)
-        sizes = np.r_[self.prior.sizes, added]
-        gains = [
-            part.spline.variances * one / self._variance
-            for part, one in zip(parts, sizes[2::2], strict=True)
-        ]
-        ranked = np.sort(np.concatenate(gains))[::-1][: max(0, most - size)]
-        noise = blur * (size + np.arange(len(ranked)))
-        sampling = fitted.repeats / fitted.rows.sum()
-        worth = (ranked**2 / (ranked + noise + sampling) > T["kappa"] * noise) & (
-            ranked > T["keep"] * sampling
-        )
-        least = ranked[worth].min(initial=np.inf)
-        parts = [
-            part.first(int((gain >= least).sum())) for part, gain in zip(parts, gains, strict=True)
-        ]
-        self._layout = Layout(self._scale, fitted.loss, parts)
-        self.prior, guesses = self._layout.prior(sizes, self._pull), self.prior.guesses
-        self.prior.guesses = np.r_[guesses, added]
-        fitted.extend(self._layout.design, self._layout.origins(before))
-
-    def _untried(
-        self, model: Additive, inputs: int, cells: float, sets: int
-    ) -> list[tuple[Axis, Axis]]:
+    def _search(self, share: float) -> Learner[list[screening.Candidate]]:
         """An input with a trend is in no pair, since a table could undo its trend."""
-        free = [
-            (term, part)
-            for term, part in zip(model.curves, self._layout.parts, strict=False)
-            if not part.trend
-        ]
-        free.sort(key=lambda both: -float(f"{both[0].importance:.6g}"))
-        deviations = np.sqrt(self._gram.diagonal().clip(1e-9))
-        alike = np.abs(self._gram) / np.outer(deviations, deviations) > (
-            T["corr"] if self._solver.noise else 2
-        )
-        chosen, indices = [], []
-        for term, part in free:
-            own = part.places[0] - 1
-            if not (alike[own, chosen].any() and T["corr"] < 1):
-                chosen.append(own)
-                indices.append(term.inputs[0])
-        done = {term.inputs for term in model.pairs}
-        side = max(3, int(math.sqrt(cells)))
-        marginals = self._scale.marginals
+        rising = {part.spline.axes[0].input for part in self._layout.parts if part.trend}
+        model = self._model()
+        pairs = screening.proposed(model, self._solver, rising, self._twins)
+        return (yield from screening.screen(model, pairs, self._solver, self._floor, share))
 
-        def axis(index: int, other: int) -> Axis:
-            beside = pair_axis(other, marginals[other], side)
-            count = beside.levels or len(beside.peaks)
-            return pair_axis(
-                index,
-                marginals[index],
-                int(np.clip(cells / max(count, 1), 3, sets)) if count < side else side,
-            )
-
-        ranked = sorted(
-            combinations(range(len(indices)), 2), key=lambda ij: (ij[0] + 1) * (ij[1] + 1)
+    def _choose(self, found: list[screening.Candidate], most: int, share: float = 0.0) -> None:
+        """Goes on with the functions, of the terms so far and of those `found`, that are worth a
+        column: at most `most` columns, with `share` of the budget left to fit them."""
+        fitted, before, variance = self._solver, self._layout, _spread(self._solver) ** 2
+        added = np.repeat([candidate.size * variance for candidate in found], 2)
+        parts = [*before.parts, *(Part.of_pair(candidate.spline) for candidate in found)]
+        sizes, guesses = np.r_[self.prior.sizes, added], np.r_[self.prior.guesses, added]
+        parts = terms.worthwhile(
+            parts, sizes[2::2] / variance, self._scale.frame.size, most, *fitted.errors(share)
         )
-        named = [tuple(sorted((indices[i], indices[j]))) for i, j in ranked]
-        pairs = [(axis(a, b), axis(b, a)) for a, b in [n for n in named if n not in done][:inputs]]
-        return [(a, b) for a, b in pairs if a.sets * b.sets <= 400]
+        self._layout = Layout(self._scale, fitted.loss, parts)
+        self.prior = self._layout.prior(guesses)
+        self.prior.sizes = sizes
+        fitted.extend(self._layout.design, self._layout.origins(before))

@@ -1,4 +1,4 @@
-"""Where to clip gradients, from a noised histogram of their lengths.
+"""Where to clip rows and gradients. Gradients follow a noised histogram of their lengths.
 
 Raising a clip C by dC adds noise * sqrt(k) * dC of error to a sum of k coordinates. It removes
 dC of bias for each row beyond C, of which about 1 / sqrt(k) points the same way. The two balance
@@ -13,8 +13,6 @@ import numpy as np
 from fedxai_core.codec import Floats
 from fedxai_core.queries.derivatives import LENGTHS
 
-K = 1
-AF = 0.05
 _MIDDLES = np.append(LENGTHS / math.sqrt(2), 2 * LENGTHS[-1])
 
 
@@ -64,8 +62,28 @@ class Lengths:
         A few far rows that all pull one way cost more than the balance assumes. So the clip goes
         out to them for as long as the noise adds under a twentieth to the residuals' deviation.
         """
-        balanced = self.exceeded_by(min(K * noise * size * groups, self.rows / 2))
+        balanced = self.exceeded_by(min(noise * size * groups, self.rows / 2))
         blur = noise * math.sqrt(size) * groups
         far = self.exceeded_by(max(blur, 3 * self.noise))
-        affordable = AF * math.sqrt(self.mean_square() / size) * self.rows / blur
+        affordable = 0.05 * math.sqrt(self.mean_square() / size) * self.rows / blur
         return max(balanced, min(far, affordable))
+
+
+def gram_radius(size: int, rows: float, noise: float) -> float:
+    """For a Gram matrix of `size` whitened columns of `rows`, with `noise` per unit of bound.
+
+    Shortening rows lowers the noise, but takes the fit away from the least deviance. So the radius
+    grows with the mean eigenvalue over the noise's edge.
+    """
+    edge = noise * size * math.sqrt(2 * size)
+    return math.sqrt(size * min(25, max(1, rows / edge) ** (2 / 3)))
+
+
+def level_clip(size: int, rows: float, noise: float, unit: Floats) -> float:
+    """For the gradients of a category whose outputs have the curvatures `unit`.
+
+    It is near the longest that a usual row can have: the largest at which a quarter of the budget,
+    with `noise` on the whole, would add a third to the variance from sampling.
+    """
+    longest = math.sqrt(size * min(2, len(unit)) / unit.mean())
+    return min(max(math.sqrt(rows / 12) / noise, 0.6 * longest), 3 * longest)

@@ -15,7 +15,8 @@ import numpy as np
 
 from fedxai_core.codec import Floats, Ints
 
-GUESS = 1
+# Each size is drawn towards its first guess, as if by this many well-determined weights.
+_PULL = 0.04
 _FIRST_PASSES, _LATER_PASSES = 6, 3
 
 
@@ -31,20 +32,19 @@ class Likelihood:
 class Prior:
     """The first weight is the intercept, which is free. Each other has a `group` and a `shape`.
 
-    `sizes` are the groups' first guesses, and are updated in place. The weights w of every output
-    are kept to `rising @ w >= 0`. After an estimate, `freedom` is the number of weights in effect.
+    The groups' `sizes` start from `guesses`, and each estimate updates them. The weights w of every
+    output are kept to `rising @ w >= 0`. `freedom` is the number of weights in effect.
     """
 
     group: Ints
     shape: Floats
-    sizes: Floats
+    guesses: Floats
     rising: Floats
-    pull: float
     freedom: float = 0.0
     _passes: int = field(default=_FIRST_PASSES, init=False)
 
     def __post_init__(self) -> None:
-        self.guesses = self.sizes
+        self.sizes = self.guesses
 
     def __call__(self, likelihood: Likelihood) -> Floats:
         """The posterior mean, as `Solver.step` wants it."""
@@ -67,9 +67,7 @@ class Prior:
                     np.bincount(self.group, each, len(self.sizes))
                     for each in ((means**2).sum(axis=0), np.clip(determined, 0, None))
                 )
-                self.sizes = (
-                    self.sizes * found + self.pull * (self.guesses if GUESS else self.sizes)
-                ) / (wanted + self.pull)
+                self.sizes = (self.sizes * found + _PULL * self.guesses) / (wanted + _PULL)
         self._passes, self.freedom = _LATER_PASSES, float(len(means) + np.sum(determined))
         if len(self.rising):
             limits = self.rising[:, 1:] * deviations

@@ -23,11 +23,10 @@ STEP = "check"
 
 _CHECK_SHARE = 0.07
 _MOST_MEAN_SHARE = 0.25
-CAP = 4
-TOL = 0.004
-MARG = 1
 # A row's term is clipped as far out as keeps the noise on a mean below this part of its usual size.
 _TOLERANCE = 0.03
+# The same for a difference in deviance, which is never clipped below this many dispersions.
+_GAIN_TOLERANCE, _LEAST_CAP = 0.004, 4.0
 # An exact sum needs a range too. No mean of a term comes near this many times its usual size.
 _EXACT_RANGE = 1e6
 
@@ -84,7 +83,10 @@ def release(
         wide = max(3.0, _TOLERANCE * scale.rows * math.sqrt(_CHECK_SHARE / 8) / solver.noise)
         clips = np.minimum(wide * deviations, target.reach)
         caps = (
-            max(CAP, TOL * scale.rows * math.sqrt(_CHECK_SHARE / 2) / solver.noise)
+            max(
+                _LEAST_CAP,
+                _GAIN_TOLERANCE * scale.rows * math.sqrt(_CHECK_SHARE / 2) / solver.noise,
+            )
             * dispersions[:-1]
         )
         if target.loss.categorical:
@@ -103,13 +105,13 @@ def release(
         for i in range(count)
     ]
     # Each candidate's deviance on fresh rows once it is calibrated, less that of the first.
-    deviance = -np.cumsum([0, *(gain.item() for gain in sums.values[2 * count :])])
+    deviance = -np.cumsum([0.0, *(gain.item() for gain in sums.values[2 * count :])])
     deviance -= [rows * target.unit @ shift**2 for shift in shifts]
     deviance += 2 * solver.repeats * dispersions[-1] * np.array(parameters)
     doubt = np.cumsum([0, *np.square(sums.noise[2 * count :])])
     deviance[-1] -= min(expected, 2 * sums.noise[-1])
     best = int(deviance.argmin())
-    margins = MARG * np.sqrt(np.abs(doubt - doubt[best])) + 1e-9 * rows * dispersions[0]
+    margins = np.sqrt(np.abs(doubt - doubt[best])) + 1e-9 * rows * dispersions[0]
     index = int(np.argmax(deviance - deviance[best] <= margins))
 
     shift, baseline = shifts[index], target.constant + shifts[0]

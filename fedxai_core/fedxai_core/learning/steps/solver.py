@@ -23,9 +23,8 @@ from msgspec.structs import replace
 
 from fedxai_core.codec import Floats, Ints
 from fedxai_core.learning.base import Context, Learner, Sums
-from fedxai_core.learning.steps.clipping import Lengths
-from fedxai_core.learning.steps.evidence import Likelihood as Likelihood
-from fedxai_core.learning.steps.evidence import Prior
+from fedxai_core.learning.steps.clipping import Lengths, gram_radius, level_clip
+from fedxai_core.learning.steps.evidence import Likelihood, Prior
 from fedxai_core.learning.steps.scale import Scale
 from fedxai_core.learning.steps.target import Target, describe
 from fedxai_core.learning.steps.tracking import Tracker, apply
@@ -44,16 +43,17 @@ _FINEST = 1e-4
 # How far the first exact steps may move a score, in the logarithm. Later ones are not damped.
 _STRIDES = (2.0, 6.0)
 _MOST_EXACT_STEPS = 10
+# Beyond this design effect, it is measured again as the fit improves.
+_REPEATED = 1.5
 _MOST_LINEAR_STEPS = 4
-# How far a noised step may move a group's scores, in the logarithm: the curvature holds only nearby.
+# How far a noised step may move a group's scores, in the logarithm. Curvatures hold only nearby.
 _NOISED_STRIDE = 1.0
-EV = 0.1
-NN = 3
-R = 1
-NEW = 1.3
-CC = 0.6
-GS = 0.7
-GROW = 1.3
+# The part of a linear step's budget that goes to its Gram matrix.
+_GRAM_SHARE = 0.7
+# Each polishing step gets this much more than the last.
+_GROWTH = 1.3
+# A new column's curvature is guessed this much too high, so that its first step does not overshoot.
+_CAUTION = 1.3
 
 
 Estimate = Callable[[Likelihood], Floats]
@@ -86,7 +86,7 @@ class Solver:
         self._tracker, self._tracked = Tracker(*self.weights.shape), self.weights
         self._steps = 0
         shape, sizes = np.ones(design.size - 1), np.array([target.spread**2 / 4])
-        self._shrunk = Prior(0 * shape.astype(int), shape, sizes, np.zeros((0, design.size)), EV)
+        self._shrunk = Prior(0 * shape.astype(int), shape, sizes, np.zeros((0, design.size)))
         self._last: tuple[float, Floats] | None = None
         clip = self.deviation * (math.sqrt(design.size * self.loss.outputs) if self.noise else 1)
         self._iterate = Iterate(
@@ -134,7 +134,7 @@ class Solver:
         first = len(self._whitening)
         if self.noise:
             ones = np.linalg.inv(self.whitening)[:, 0]
-            total = apply(self._tracker.curvature, ones) @ ones * NEW
+            total = apply(self._tracker.curvature, ones) @ ones * _CAUTION
             # The whitened columns stay as they are, whatever the order of those that make them.
             change = picks.copy()
             change[:first, :first] = np.eye(first)
@@ -164,15 +164,19 @@ class Solver:
         """One round, shown as `name`, for `share` of the budget.
 
         With noise, `gram_share` of that goes to new Gram matrices, and `clustered` measures
-        `repeats`. An exact round always does both. `estimate` defaults to a weak ridge.
+        `repeats`. An exact round always does both. `estimate` defaults to a weak ridge, or
+        for the noised linear model to one whose size the evidence sets.
         """
-        estimate = estimate or (self._shrunk if self.noise and self._whitens and EV else self.ridge)
+        estimate = estimate or (self._shrunk if self.noise and self._whitens else self.ridge)
         if self.noise:
+            size, rows = self.iterate.size, self.scale.rows / self._iterate.design.groups
             if gram_share:
-                self._iterate = replace(self._iterate, radius=self._radius(share * gram_share))
+                radius = gram_radius(size, rows, self.noise / math.sqrt(share * gram_share))
+                self._iterate = replace(self._iterate, radius=radius)
             if self.loss.categorical:
-                self._iterate = replace(self._iterate, clip=self._level_clip())
-            query = Gradients(self.iterate, gram_share, clustered)
+                clip = level_clip(size, rows, self.noise, self.target.unit)
+                self._iterate = replace(self._iterate, clip=clip)
+            query = Gradients(self.iterate, gram_share, clustered or self.repeats > _REPEATED)
             self._noised(query, (yield self.scale.ask(query, name, share)), estimate)
         else:
             damped = self.loss.outcome != "number" and self._steps < len(_STRIDES)
@@ -186,7 +190,7 @@ class Solver:
     ) -> Learner[None]:
         """Noised steps on the last Gram matrices, for `share` of the budget. The later ones are
         nearer the optimum, so they get more."""
-        parts = GROW ** np.arange(steps)
+        parts = _GROWTH ** np.arange(steps)
         for part in (parts / parts.sum()).tolist():
             yield from self.step(name, share * part, estimate=estimate)
 
@@ -198,6 +202,14 @@ class Solver:
             yield from self.step(name, estimate=estimate)
             if self.converged:
                 return
+
+    def errors(self, share: float) -> tuple[float, float]:
+        """The variance of a whitened weight, as a part of the residuals': from sampling, and per
+        column from the noise on steps that have `share` of the budget, of which half will count."""
+        rows, blur = float(self.rows.sum()), 0.0
+        if self.noise:
+            blur = (self.noise * self._iterate.clip / self.deviation / rows) ** 2 * 2 / share
+        return self.repeats / rows, blur / self.iterate.size
 
     def deviance_of(self, gap: Floats) -> float:
         """With noise, the deviance that it costs to leave the best weights by `gap`."""
@@ -254,22 +266,8 @@ class Solver:
         # Newton's method squares its error, so a step this small leaves about its square per row.
         moved = float(np.vdot(self.weights - before, apply(precision, self.weights - before)))
         small = moved < max(1, 1e-4 * rows / self.repeats) and self._steps > 0
-        self.converged = small or self.loss.outcome == "number"
-
-    def _radius(self, share: float) -> float:
-        """Shortening rows lowers the noise on a Gram matrix, but takes the fit away from the
-        least deviance. So the radius grows with the mean eigenvalue over the noise's edge."""
-        size, groups = self.iterate.size, self._iterate.design.groups
-        edge = self.noise / math.sqrt(share) * size * math.sqrt(2 * size)
-        return math.sqrt(size * min(25, max(R, self.scale.rows / groups / edge) ** (2 / 3)))
-
-    def _level_clip(self) -> float:
-        """A multiple of the longest gradient that a usual row of a category can have: the largest
-        at which a quarter of the budget would add a third to the variance from sampling."""
-        size, groups = self.iterate.size, self._iterate.design.groups
-        longest = math.sqrt(size * min(2, self.loss.outputs) / self.target.unit.mean())
-        affordable = math.sqrt(self.scale.rows / groups / 12) / self.noise
-        return min(max(affordable, CC * longest), 3 * longest)
+        # One step solves a number, unless what it has explained was taken for repeated rows.
+        self.converged = small or (self.loss.outcome == "number" and self.repeats < _REPEATED)
 
     def _noised(self, query: Gradients, sums: Sums, estimate: Estimate) -> None:
         (outputs, groups, _), size = self.weights.shape, query.iterate.size
@@ -285,7 +283,6 @@ class Solver:
             gain /= lengths.slope
             dispersion *= lengths.mean_square(1) * gain**2 / size
             self.deviation = clip * math.sqrt(lengths.mean_square() / size)
-            self._iterate = replace(self._iterate, clip=self._next_clip(lengths, noise))
         gains = gain * np.sqrt(unit.mean() / unit)
         gradients = sums.values[0].reshape(groups, outputs, size).swapaxes(0, 1) * gains
 
@@ -305,16 +302,20 @@ class Solver:
             squares = np.einsum("ogi,ogi->og", step @ back.T, apply(slopes, step)) / self.rows
             step /= np.sqrt(np.maximum(1, squares / _NOISED_STRIDE**2))[..., None]
         self.weights = self.weights + step
+        if not self.loss.categorical:
+            left = 1 - self.deviance_of(step) / (rows * self.deviation**2 + 1e-300)
+            self._iterate = replace(self._iterate, clip=self._next_clip(lengths, noise, left))
         if change is not None:
             self._whitening = self._whitening @ change
             tracker.transform(change)
         self.inverses = np.linalg.inv(tracker.curvature.mean(axis=0))
 
-    def _next_clip(self, lengths: Lengths, noise: float) -> float:
-        size = self.iterate.size
-        clip = self._iterate.clip * lengths.next_clip(
-            min(noise, self.noise * NN), size, len(self.rows)
-        )
+    def _next_clip(self, lengths: Lengths, noise: float, left: float) -> float:
+        """The step is expected to leave the part `left` of the residuals' variance."""
+        # Gradients are pooled, so what counts is the noise on no less than a ninth of the budget.
+        size, noise = self.iterate.size, min(noise, 3 * self.noise)
+        clip = self._iterate.clip * math.sqrt(max(left, 0.1))
+        clip *= lengths.next_clip(noise, size, len(self.rows))
         # Where rare rows carry the mean, a clip that followed the usual residual would erase them.
         rare = self.target.heavy or self.loss.outcome == "amount"
         return max(clip, math.sqrt(self.target.dispersion * size) * (0.5 if rare else _FINEST))
@@ -350,12 +351,7 @@ def _repeats(totals: Floats, noise: float, squares: float) -> float:
 
 
 def fit_linear(
-    design: Design,
-    schema: Schema,
-    scale: Scale,
-    context: Context,
-    share: float,
-    mean_after: bool = False,
+    design: Design, schema: Schema, scale: Scale, context: Context, share: float
 ) -> Learner[Solver]:
     """A first fit of the generalised linear model on the columns of `design`, for at most `share`
     of the budget. `Solver.polish` or `Solver.converge` finishes it."""
@@ -364,7 +360,7 @@ def fit_linear(
     if context.noise:
         each = (share - target.spent) / _MOST_LINEAR_STEPS
         for done in range(_MOST_LINEAR_STEPS):
-            yield from solver.step(STEP, each, GS, clustered=done == 1)
+            yield from solver.step(STEP, each, _GRAM_SHARE, clustered=done == 1)
             if done and not solver.hidden:
                 break
     else:

@@ -22,7 +22,8 @@ from fedxai_core.queries.pairs import strongest
 
 # The distance, as a part of an input's ranks, over which values stay alike.
 _LENGTH = 0.5
-ROUGH = 0
+# The part of the prior that is of order 1/2 and not 3/2, which lets a curve take a step.
+_ROUGH = 0.25
 # Between the peaks of an input that spans decades, a line and a logarithm differ by under 3%.
 _RATIO = 1.6
 
@@ -101,9 +102,7 @@ def _kernel(axis: Axis, shares: Floats) -> Floats:
         steps = np.maximum((shares[:-2] + shares[1:-1]) / 2, 0.5 / count)
         places = np.cumsum(np.r_[0, steps])
         distance = math.sqrt(3) * np.abs(places - places[:, None]) / _LENGTH
-        kernel[:-1, :-1] = (1 + distance) * np.exp(-distance) * (1 - ROUGH) + ROUGH * np.exp(
-            -distance
-        )
+        kernel[:-1, :-1] = (1 + (1 - _ROUGH) * distance) * np.exp(-distance)
     return kernel
 
 

@@ -76,10 +76,13 @@ def describe(schema: Schema, scale: Scale, context: Context, share: float) -> Le
             mean = distance if amount else mean
     deviation = deviation or reach or 1.0
     reach, margin = reach or deviation, _MARGIN * (high - low)
+    if context.noise:
+        # The more rows the noise hides beyond the range, the wider its margin is.
+        margin = max(margin, marginal.ceiling - high, low - marginal.floor)
     exposure = scale.marginals[-1] if schema.exposure else None
     fence = None
     if not context.noise:
-        wide = FENCE * (high - low) + 1e-9 * abs(mean)
+        wide = FENCE * (high - low or abs(mean) or 1.0)
         fence = Fence(low - wide, high + wide, (FENCE + 1) * exposure.high if exposure else 1.0)
     if amount:
         mean = max(mean, deviation / scale.rows)

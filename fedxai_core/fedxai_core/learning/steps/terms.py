@@ -16,6 +16,9 @@ from fedxai_core.model.grids import Grids
 from fedxai_core.model.losses import Loss
 from fedxai_core.schema import Schema
 
+# A function with this part of its sampling variance explains under a tenth of that variance.
+_FAINT = 0.3
+
 
 @dataclass(frozen=True)
 class Part:
@@ -64,6 +67,23 @@ def curves(schema: Schema, scale: Scale, sets: int, floor: int) -> list[Part]:
     return parts
 
 
+def worthwhile(
+    parts: Sequence[Part], sizes: Floats, linear: int, most: int, sampling: float, blur: float
+) -> list[Part]:
+    """The `parts` with the functions that are worth a column, of at most `most` with the `linear`.
+
+    `sizes` are the splines' variances. Among m columns, a weight is measured with the variance
+    e = `sampling` + m `blur`. A function of variance v then explains v^2 / (v + e), and adds about
+    m `blur` to the noise on the others. All are parts of the residuals' variance.
+    """
+    gains = [part.spline.variances * size for part, size in zip(parts, sizes, strict=True)]
+    ranked = np.sort(np.concatenate(gains))[::-1][: max(0, most - linear)]
+    noise = blur * (linear + np.arange(len(ranked)))
+    worth = (ranked**2 > noise * (ranked + sampling + noise)) & (ranked > _FAINT * sampling)
+    least = ranked[worth].min(initial=np.inf)
+    return [part.first(int((gain >= least).sum())) for part, gain in zip(parts, gains, strict=True)]
+
+
 @dataclass(frozen=True)
 class Layout:
     """The columns are the constant, the linear ones of all `parts`, and then their smooth ones."""
@@ -102,8 +122,8 @@ class Layout:
             origins[new[: len(old)]] = old[: len(new)]
         return origins
 
-    def prior(self, sizes: Floats, pull: float) -> Prior:
-        """`sizes` has a first guess for each group: all numbers' linear features, and then each
+    def prior(self, guesses: Floats) -> Prior:
+        """`guesses` has a first size for each group: all numbers' linear features, and then each
         part's levels and its spline."""
         group, shape = np.zeros(self.size, np.int64), np.ones(self.size)
         rising = [np.zeros((0, self.size))]
@@ -115,7 +135,7 @@ class Layout:
                 steps = np.diff(part.basis[_ordered(axis, part.spline.rows)], axis=0)
                 rising.append(np.zeros((len(steps), self.size)))
                 rising[-1][:, columns] = part.trend * steps
-        return Prior(group[1:], shape[1:], sizes, np.vstack(rising), pull)
+        return Prior(group[1:], shape[1:], guesses, np.vstack(rising))
 
     def model(self, weights: Floats) -> Additive:
         """From `weights` of shape (outputs, size), with each term centred over the rows."""
@@ -157,20 +177,22 @@ def readable(model: Additive, precision: float) -> Additive:
 
 
 def _fewer_peaks(term: Term, tolerance: float) -> Term:
-    """Keeps the peaks without which a curve would move by more than `tolerance` (Douglas and
-    Peucker's simplification). A dropped peak's rows go to the nearest that is kept."""
+    """Keeps the peaks at the ends, at the ends of the bulk and at the median, and those without
+    which a curve would move by more than `tolerance` (Douglas and Peucker's simplification)."""
     axis = term.axes[0]
     if len(term.axes) > 1 or len(axis.peaks) < 3:
         return term
     places, values = np.log(axis.peaks) if axis.log else np.array(axis.peaks), term.values[:-1]
-    kept = [0, len(places) - 1]
+    below = np.cumsum(term.rows[:-1]).round(3)
+    usual = np.searchsorted(below, np.array([0.025, 0.5, 0.975]) * below[-1])
+    kept = sorted({0, *usual.tolist(), len(places) - 1})
     while True:
-        drawn = np.column_stack([np.interp(places, places[kept], v[kept]) for v in values.T])
-        errors = np.abs(drawn - values).max(axis=1)
+        strengths = np.array([np.interp(places, places[kept], one) for one in np.eye(len(kept))])
+        errors = np.abs(strengths.T @ values[kept] - values).max(axis=1)
         if errors.max() <= tolerance:
             break
         kept = sorted([*kept, int(errors.argmax())])
-    nearest = np.abs(places[:, None] - places[kept]).argmin(axis=1)
-    rows = np.append(np.bincount(nearest, term.rows[:-1], len(kept)), term.rows[-1])
     fewer = Axis(axis.input, tuple(axis.peaks[place] for place in kept), log=axis.log)
+    nearest = strengths.round(6).argmax(axis=0)
+    rows = np.append(np.bincount(nearest, term.rows[:-1], len(kept)), term.rows[-1])
     return Term((fewer,), term.values[[*kept, -1]], rows)
