@@ -9,21 +9,33 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
+from msgspec import structs
 
-from benchmarks.datasets import REGRESSION, _add_noise, folds, load, trained
+from benchmarks.datasets import REGRESSION, _add_noise, folds, load, path_of, trained
 from benchmarks.harness import table
-from fedxai_core.model.file import Estimate, Model
-from fedxai_core.schema import Rows, Schema
-from fedxai_core.spec import JobSpec
+from fedxai_core.learning.base import Context, run_local
+from fedxai_core.learning.job import learn
+from fedxai_core.model.file import Estimate, Model, Privacy
+from fedxai_core.schema import Column, Rows, Schema
+from fedxai_core.spec import JobSpec, RuleOptions
 from fedxai_core.studies import DESCRIBE_EPSILON, NO_TARGET, Study
+from fedxai_core.study.compare import compare_rows
 from fedxai_core.study.describe import describe
 from fedxai_core.study.evaluate import evaluate
 from fedxai_core.study.summary import Summary
+from fedxai_core.tables import Table
+from fedxai_core.tables.memory import table_of
+from fedxai_core.tables.sample import sample_schema, sample_table
 from fedxai_security.audit.rehearsal import rehearse
 
 RUNS = 30 if "--quick" in sys.argv else 200
 DESCRIBED = {"california": "", "diamonds": "cut", "wages": "ethnicity", "ccpp": "", "abalone": ""}
 DESCRIBED |= {"crashes": "sex", "med_exp": ""}
+EVALUATED = [("california", True)]
+EVALUATED += [(name, False) for name in ("california", "diamonds", "ccpp", "bike_hour", "crashes")]
+CUT = {"california": "Latitude", "wages": "region", "ccpp": "AT", "diamonds": "cut"}
+FACTORS = 2.2, 0.1, 10, 88.4
 
 
 def judged(found: list[Estimate | None], truth: float) -> tuple[float, float]:
@@ -93,14 +105,19 @@ def describing() -> str:
     return table(header, lines)
 
 
-def pair(name: str) -> tuple[Schema, Rows, list[Model], list[float]]:
-    """Two private models, of a holdout whose MSE differs by about 10%, with those two MSEs."""
+def pair(name: str, exact: bool) -> tuple[Schema, Rows, list[Model], list[float]]:
+    """Two models whose losses on one holdout are as near to 10% apart as any, with those losses.
+    They differ in their epsilon or, if `exact`, in their number of rules."""
     schema, rows = load(name)
-    rows = replace(rows, holdout=np.random.default_rng().random(len(rows)) < 0.1)
+    rows = replace(rows, holdout=np.random.default_rng(0).random(len(rows)) < 0.1)
     held, found = rows[rows.holdout], []
-    for epsilon in (10, 5, 3, 3, 2, 2, 1.5, 1.5, 1, 1, 0.7, 0.5):
-        spec = JobSpec(schema, "additive", epsilon=epsilon)
-        model = rehearse(spec, rows, add_noise=_add_noise)
+    for size in (2, 4, 6, 9, 14, 20, 30) if exact else (10, 5, 3, 2, 1.5, 1, 0.7):
+        if exact:
+            spec = JobSpec(schema, exact=True, rules=RuleOptions(max_rules=size))
+            model = run_local(learn(spec, Context()), [rows])
+        else:
+            model = rehearse(JobSpec(schema, "additive", epsilon=size), rows, add_noise=_add_noise)
+            model = structs.replace(model, privacy=Privacy(size, 1e-6, "row", 1, 5))
         loss = model.predictor.loss.values(model.predictor.scores(held.x), held).mean()
         found.append((loss / (2 if schema.target.levels else 1), model))
     pairs = [(worse, better) for worse in found for better in found if worse[0] > better[0]]
@@ -110,8 +127,8 @@ def pair(name: str) -> tuple[Schema, Rows, list[Model], list[float]]:
 
 def evaluating() -> str:
     lines = []
-    for name in ("california", "diamonds", "wages", "ccpp", "crashes"):
-        schema, rows, models, losses = pair(name)
+    for name, exact in EVALUATED:
+        schema, rows, models, losses = pair(name, exact)
         spec = JobSpec(schema, epsilon=1, study=Study(("worse", "better")))
         learner = partial(evaluate, models=models)
         runs = [rehearse(spec, rows, 5, _add_noise, learner).groups[0] for _ in range(RUNS)]
@@ -124,7 +141,8 @@ def evaluating() -> str:
             margin = np.median([loss.holdout.high - loss.holdout.value for loss in each])
             cells.append(f"{covered:.0%}, {width:.1f}, ±{margin / losses[1]:.0%}")
         right = sum(run.difference.holdout.value > 0 for run in runs)
-        lines.append([name, f"{losses[0] / losses[1] - 1:.1%}", *cells, f"{right} of {RUNS}"])
+        label = f"{name}, {'exact' if exact else 'private'} models"
+        lines.append([label, f"{losses[0] / losses[1] - 1:.1%}", *cells, f"{right} of {RUNS}"])
     header = "Table", "Gap", "Worse model", "Better model", "Difference", "Ranked rightly"
     return table(header, lines)
 
@@ -148,7 +166,72 @@ def predicting() -> str:
     return table(["Table", *(f"{m}, {'exact' if e else 'epsilon 3'}" for m, e in jobs)], lines)
 
 
-PARTS = {"describe": describing, "evaluate": evaluating, "predict": predicting}
+def unlike_sites() -> Iterator[tuple[str, Schema, list[np.ndarray]]]:
+    """Honest sites that differ: the sample's hospitals, two kinds of wine, and public tables cut
+    by a column that says where, when or what."""
+    schema = Schema(NO_TARGET, sample_schema().columns)
+    yield "sample, 3 hospitals", schema, [sample_table(site, 3).inputs(schema) for site in range(3)]
+    wines = [pd.read_csv(path_of(f"winequality-{kind}"), sep=";") for kind in ("red", "white")]
+    schema = Schema(NO_TARGET, tuple(map(Column, wines[0].columns)))
+    yield (
+        "red wine and two of white",
+        schema,
+        [wines[0].to_numpy(), *np.array_split(wines[1].to_numpy(), 2)],
+    )
+    for name, by in CUT.items():
+        schema, rows = whole_table(name)
+        place = [column.name for column in schema.inputs].index(by)
+        x = rows.x[np.argsort(rows.x[:, place], kind="stable")]
+        others = Schema(NO_TARGET, schema.inputs[:place] + schema.inputs[place + 1 :])
+        yield f"{name} by {by}", others, np.array_split(np.delete(x, place, axis=1), 3)
+
+
+def flagged(schema: Schema, sites: list[np.ndarray]) -> list[set[str]]:
+    """Each site's flagged columns, against a default summary of them all."""
+    x = np.concatenate(sites)
+    summary = described(schema, Rows(x, np.zeros(len(x))))
+    return [set(compare_rows(table_for(schema, site), summary).flags) for site in sites]
+
+
+def table_for(schema: Schema, x: np.ndarray) -> Table:
+    return table_of(
+        {
+            c.name: np.array([*c.levels, None])[np.nan_to_num(v, nan=-1).astype(int)]
+            if c.levels
+            else v
+            for c, v in zip(schema.inputs, x.T, strict=True)
+        }
+    )
+
+
+def comparing() -> str:
+    lines = []
+    for label, schema, sites in unlike_sites():
+        honest = [len(flags) for _ in range(10) for flags in flagged(schema, sites)]
+        numbers = [place for place, column in enumerate(schema.inputs) if not column.levels]
+        cells, wrong = [], 0
+        for factor in FACTORS:
+            found = 0
+            for turn, place in enumerate(numbers):
+                changed = [site.copy() for site in sites]
+                changed[turn % 3][:, place] *= factor
+                flags = flagged(schema, changed)
+                found += schema.inputs[place].name in flags.pop(turn % 3)
+                wrong += sum(map(bool, flags))
+                if "-v" in sys.argv and any(flags):
+                    print(label, factor, schema.inputs[place].name, flags)
+            cells.append(f"{found} of {len(numbers)}")
+        others = 2 * len(numbers) * len(FACTORS)
+        lines.append([label, f"{sum(map(bool, honest)) + wrong} of {len(honest) + others}", *cells])
+    return table(["Sites", "Honest sites flagged", *(f"x {factor:g}" for factor in FACTORS)], lines)
+
+
+PARTS = {
+    "describe": describing,
+    "evaluate": evaluating,
+    "predict": predicting,
+    "compare": comparing,
+}
 
 if __name__ == "__main__":
     for part in [name for name in sys.argv[1:] if name in PARTS] or PARTS:

@@ -212,7 +212,7 @@ class LossSums(_OfLosses, frozen=True):
         return bool(self.by.levels)
 
     def blocks(self) -> tuple[Block, ...]:
-        shares = (0.08, 0.92) if self.count == 1 else (0.06, 0.22, 0.22, 0.5)
+        shares = (0.08, 0.92) if self.count == 1 else (0.04, 0.17, 0.17, 0.62)
         return tuple(Block((2 * self.by.count, 1, 1), share=share) for share in shares)
 
     def _factors(self, rows: Rows) -> list[Factors]:

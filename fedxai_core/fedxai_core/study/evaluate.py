@@ -38,14 +38,17 @@ _SIZES_SHARE = 0.2
 # Edges for the sizes of losses, as multiples of a model's own holdout loss.
 _NOISED_EDGES, _EXACT_EDGES = 2.0 ** np.arange(-8, 17), 2.0 ** (np.arange(-80, 240) / 4)
 # The noise is at least this many times t.
-_NOISE_OVER_TAIL = 2.5
+_NOISE_OVER_TAIL = 1.8
 # The bins beyond the last that shows: how many, the most rows in the first in deviations of the
 # noise, and the least and the most of its rows that each next one keeps.
 _HIDDEN_BINS, _SHOWN, _KEPT = 3, 1.5, (0.2, 0.4)
 # A model fits its training rows better, so their excess is trusted only to within this part.
-_TAIL_DOUBT = 0.25
+# Noise keeps it from fitting them much better.
+_TRUST, _NOISED_TRUST = 0.3, 0.08
 # A mean is given once its rows are this many deviations of their noise.
 _DEVIATIONS = 4
+# The first loss, less the second, less their difference, is 0.
+_AGREEMENT = np.array([1, -1, -1])
 
 
 def _reading(column: Column) -> Column:
@@ -154,32 +157,33 @@ def evaluate(spec: JobSpec, context: Context, models: Sequence[Model]) -> Learne
     query = replace(query, caps=caps, tails=reach * caps)
     sums = yield Ask(query, STEP, 1 - _SIZES_SHARE)
 
-    tables = np.reshape(sums.values, (len(sums.values), 2, by.count))
-    names, noise = group_names(column), np.array(sums.noise)
-    # A log loss is half the deviance.
-    scale = 0.5 if schema.target.levels else 1.0
+    tables, noise = np.reshape(sums.values, (len(sums.values), 2, by.count)), np.array(sums.noise)
+    names = group_names(column)
     lines = [(tables.sum(axis=2), noise * math.sqrt(by.count))]
     lines += [(tables[:, :, group], noise) for group in range(len(names) - 1)]
+    # A log loss is half the deviance.
+    scale = 0.5 if schema.target.levels else 1.0
+    trust = np.array([_NOISED_TRUST if m.privacy and m.privacy.epsilon else _TRUST for m in models])
     groups, level = [], 0.0
     for name, (table, noise) in zip(names, lines, strict=True):
-        rows = estimate(round(table[0, 1], 3), noise[0], 0)
+        rows = estimate(round(float(table[0, 1]), 3), float(noise[0]), 0)
         if table[0].min() < _DEVIATIONS * noise[0] or rows.value < floor:
             groups.append(Scores(name, rows))
             continue
-        means = [
-            _mean(table[[0, i + 1]], noise[[0, i + 1]], caps[i], reach) for i in range(len(caps))
-        ]
+        means, blurs, doubts = _means(table, noise, caps, reach, trust)
         # A group's losses are taken to spread as those of all rows do, in proportion to their mean.
-        size = sum(max(value, deviation) for value, deviation in means[: len(models)])
+        size = np.maximum(means, np.sqrt(blurs))[: len(models)].sum()
         level = level or size or 1.0
-        losses = []
-        for index, ((value, deviation), known) in enumerate(zip(means, sizes, strict=True)):
-            spread = (size / level) ** 2 / rows.value
-            tail = known.excess(caps[index]) * spread
-            sampling = max(known.excess(0) * spread - value**2 / rows.value, 0)
-            ends = (math.sqrt(deviation**2 + part) * scale for part in (tail, sampling))
-            least = 0 if index < len(models) else -math.inf
-            losses.append(Loss(*(estimate(value * scale, end, least) for end in ends)))
+        spread = (size / level) ** 2 / rows.value
+        tails = spread * np.array([one.excess(cap) for one, cap in zip(sizes, caps, strict=True)])
+        sampling = spread * np.array([one.excess(0) for one in sizes]) - means**2 / rows.value
+        variances = blurs + doubts + np.array([tails, np.maximum(sampling, tails)])
+        losses = [
+            Loss(*(estimate(scale * mean, scale * deviation, least) for deviation in deviations))
+            for mean, deviations, least in zip(
+                means, np.sqrt(variances).T, (0, 0, -math.inf), strict=False
+            )
+        ]
         groups.append(Scores(name, rows, tuple(losses[: len(models)]), *losses[len(models) :]))
     require(groups[0].losses, "the holdout is too small to evaluate on at this epsilon")
     return Evaluation(
@@ -192,11 +196,19 @@ def evaluate(spec: JobSpec, context: Context, models: Sequence[Model]) -> Learne
     )
 
 
-def _mean(table: Floats, noise: Floats, cap: float, reach: float) -> tuple[float, float]:
-    """A mean loss and its deviation, from the rows and the sums of `LossSums` on both sides."""
-    rows, units = table[0], np.array([reach * cap * noise.all(), cap])
-    parts = table[1] / rows.clip(1e-9)
-    variances = (noise[1] ** 2 + (parts * noise[0]) ** 2) * (units / rows.clip(1e-9)) ** 2
-    tail, body = (parts * units).tolist()
-    doubt = _TAIL_DOUBT**2 * max(tail**2 - variances[0], 0)
-    return body + tail, math.sqrt(variances.sum() + doubt)
+def _means(
+    table: Floats, noise: Floats, caps: Floats, reach: float, trust: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """From one group's sums of `LossSums`: each mean loss, its variance from the noise, and that
+    from trusting the training rows for its tail, which holds to within each model's `trust`."""
+    rows, units = table[0].clip(1e-9), np.outer(caps, [reach * noise.all(), 1])
+    parts = table[1:] / rows
+    variances = (noise[1:, None] ** 2 + (parts * noise[0]) ** 2) * (units / rows) ** 2
+    doubts = trust**2 * ((parts * units)[:, 0] ** 2 - variances[:, 0]).clip(0)[: len(trust)]
+    doubts = np.append(doubts, doubts.sum())[: len(caps)]
+    means, blurs = (parts * units).sum(axis=1), variances.sum(axis=1)
+    if len(means) == len(_AGREEMENT) and noise.all():
+        # Least squares, so that the three agree. Each model's mean then also draws on the other's.
+        pull = blurs / blurs.sum()
+        means, blurs = means - pull * _AGREEMENT * (means @ _AGREEMENT), blurs * (1 - pull)
+    return means, blurs, doubts

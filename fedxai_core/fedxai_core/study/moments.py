@@ -29,7 +29,7 @@ _REACHES = 1.4 ** np.arange(11)
 # In deviations of a bin's noise: h and r in rows, and the rows that are left beyond the range.
 _OUTER, _INNER, _LEFT = 3.0, 20.0, 0.25
 # A bin shows at this many deviations of its noise: next to one that does, and anywhere.
-_SHOWS, _SHOWS_ALONE = 1.5, 4.0
+_SHOWS, _SHOWS_ALONE = 2.0, 4.0
 # The bounds on k and on (d / e)^k. Where few rows show, d and e are rough.
 _MOST_POWER, _GROWTH = 2.5, (1.05, 15.0)
 # What clipped rows may add to a sum of squares, in deviations of its noise.
