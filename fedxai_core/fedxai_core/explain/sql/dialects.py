@@ -5,8 +5,10 @@ cell is read by what it holds, and no cast is left to turn a word into 0 or to r
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Literal
 
+from fedxai_core.codec import Floats
 from fedxai_core.errors import require
 
 DialectName = Literal["sqlite", "postgresql"]
@@ -44,6 +46,10 @@ class Dialect(ABC):
     def date_part(self, part: str, days: str) -> str:
         """The year, the month from 1, or the weekday with Sunday as 0."""
 
+    @abstractmethod
+    def entry(self, table: Floats, places: Sequence[str]) -> str:
+        """The entry of a constant table at these places, one for each dimension, from 0."""
+
 
 class SQLite(Dialect):
     least, greatest, fence = "min", "max", "LIMIT -1 OFFSET 0"
@@ -66,6 +72,12 @@ class SQLite(Dialect):
     def date_part(self, part: str, days: str) -> str:
         code = {"year": "Y", "month": "m", "weekday": "w"}[part]
         return f"CAST(strftime('%{code}', floor({days}) * 86400, 'unixepoch') AS integer)"
+
+    def entry(self, table: Floats, places: Sequence[str]) -> str:
+        if not places:
+            return repr(float(table))
+        cases = (f"WHEN {n} THEN {self.entry(part, places[1:])}" for n, part in enumerate(table))
+        return f"CASE {places[0]} {' '.join(cases)} END"
 
 
 class PostgreSQL(Dialect):
@@ -96,6 +108,11 @@ class PostgreSQL(Dialect):
     def date_part(self, part: str, days: str) -> str:
         day = f"date '1970-01-01' + CAST(floor({days}) AS integer)"
         return f"CAST(extract({'dow' if part == 'weekday' else part} FROM {day}) AS integer)"
+
+    def entry(self, table: Floats, places: Sequence[str]) -> str:
+        """An array, since PostgreSQL's JIT takes minutes to compile thousands of cases."""
+        array = str(table.tolist()).translate(str.maketrans("[]", "{}", " "))
+        return f"(CAST('{array}' AS double precision[])){''.join(f'[{n} + 1]' for n in places)}"
 
 
 DIALECTS: dict[DialectName, Dialect] = {"sqlite": SQLite(), "postgresql": PostgreSQL()}

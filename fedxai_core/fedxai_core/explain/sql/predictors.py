@@ -5,12 +5,11 @@ halfway between two peaks is common, and the last digit then chooses the rule.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.codec import Floats
 from fedxai_core.explain.sql.query import Query, case, joined, linear, literal
 from fedxai_core.model.additive import Additive, Axis
 from fedxai_core.model.features import Features
@@ -140,37 +139,33 @@ def rule_scores(query: Query, rules: RuleBase, inputs: Sequence[str]) -> tuple[l
     return scores, case([(f"{strongest} > 0", winner)])
 
 
-def _interpolated(query: Query, values: Floats, axes: Sequence[Axis], inputs: Sequence[str]) -> str:
-    """`values` has a dimension for each of `axes`."""
-    if not axes:
-        return literal(float(values))
-    axis, value = axes[0], inputs[axes[0].input]
-    *inner, missing = (_interpolated(query, part, axes[1:], inputs) for part in values)
-    if axis.levels:
-        return case(enumerate(inner), missing, of=value)
-    if len(axis.peaks) == 1:
-        return case([(f"{value} IS NULL", missing)], inner[0])
+def _corners(query: Query, axis: Axis, value: str) -> list[tuple[str, str]]:
+    """`Axis.corners`: the sets that a row belongs to, and how much."""
+
+    def place(present: str) -> str:
+        return query.let("set", case([(f"{value} IS NULL", axis.sets - 1)], present), real=False)
+
+    if len(axis.peaks) < 2:
+        return [(place(f"CAST({value} AS integer)" if axis.levels else "0"), "1")]
     clipped, peaks = query.clip(value, axis.peaks[0], axis.peaks[-1]), np.array(axis.peaks)
-    place = query.let("value", f"ln({clipped})" if axis.log else clipped)
-    ends = list(pairwise(np.log(peaks) if axis.log else peaks))
-    below = case(
-        ((f"{place} < {literal(b)}", n) for n, (_, b) in enumerate(ends[:-1])), len(ends) - 1
-    )
-    below = query.let("below", case([(f"{value} IS NOT NULL", below)]), real=False)
-    parts = (f"({place} - {literal(a)}) / {literal(b - a)}" for a, b in ends)
-    part = query.let("part", case(enumerate(parts), of=below))
-    lines = (f"(1 - {part}) * {a} + {part} * {b}" for a, b in pairwise(inner))
-    return case(enumerate(lines), missing, of=below)
+    scaled = query.let("value", f"ln({clipped})" if axis.log else clipped)
+    peaks = np.log(peaks) if axis.log else peaks
+    passed = ((f"{scaled} < {literal(peak)}", n) for n, peak in enumerate(peaks[1:-1]))
+    below = query.let("below", case(passed, len(peaks) - 2), real=False)
+    start, width = (query.dialect.entry(table, [below]) for table in (peaks, np.diff(peaks)))
+    part = query.let("part", f"coalesce(({scaled} - {start}) / {width}, 0)")
+    return [(place(below), f"(1 - {part})"), (place(f"{below} + 1"), part)]
 
 
 def additive_scores(query: Query, additive: Additive, inputs: Sequence[str]) -> list[str]:
-    scores = []
-    for output, intercept in enumerate(additive.intercept):
-        terms = (
-            _interpolated(query, t.values[..., output], t.axes, inputs) for t in additive.terms
-        )
-        scores.append(query.let("score", joined([literal(intercept), *terms], "\n    + ")))
-    return scores
+    sums = [[literal(intercept)] for intercept in additive.intercept]
+    for term in additive.terms:
+        for corner in product(*(_corners(query, axis, inputs[axis.input]) for axis in term.axes)):
+            places, degrees = zip(*corner, strict=True)
+            for output, parts in enumerate(sums):
+                number = query.dialect.entry(term.values[..., output], places)
+                parts.append(" * ".join((number, *degrees)))
+    return [query.let("score", joined(parts, "\n    + ")) for parts in sums]
 
 
 def network_scores(query: Query, network: Network, inputs: Sequence[str]) -> list[str]:
