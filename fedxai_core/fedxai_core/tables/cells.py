@@ -90,8 +90,8 @@ class Cells:
         if kinds <= {float, int, Decimal}:
             with suppress(OverflowError, ValueError):
                 numbers = np.array(values, np.float64)
-                plain = (np.abs(numbers) < EXACT_BELOW).sum()
-                if kinds <= {float} or plain == sum(value is not None for value in values):
+                others = np.flatnonzero(~(np.abs(numbers) < EXACT_BELOW)).tolist()
+                if kinds <= {float} or all(values[place] is None for place in others):
                     return cls.of_numbers(numbers)
         which: Indices = slice(None)
         if kinds == {str}:

@@ -1,12 +1,14 @@
 """A first catalogue for a file, and what its owner should know of rows under one."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from fedxai_core import limits
+from fedxai_core.codec import digest
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import plural
 from fedxai_core.schema import fold
@@ -78,14 +80,16 @@ def catalogue_for_file(table: Table, person: str | None) -> tuple[Catalogue, lis
     except msgspec.ValidationError:
         raise refusal from None
     catalogue, notes = draft_catalogue(table, person, read)
-    meant = load_blocks(catalogue, [[table[name] for name in catalogue.sources]]).slots
-    try:
-        served = load_file(Path(table.source), catalogue).slots
-    except FedxaiError:
-        raise refusal from None
-    if not np.array_equal(meant.values, served.values, equal_nan=True):
-        raise refusal
-    return catalogue, notes
+    meant = _digests(load_blocks(catalogue, [[table[name] for name in catalogue.sources]]))
+    with suppress(FedxaiError):
+        if _digests(load_file(Path(table.source), catalogue)) == meant:
+            return catalogue, notes
+    raise refusal
+
+
+def _digests(loaded: Loaded) -> list[bytes]:
+    """Two tables can be compared by these, with only one in memory."""
+    return [digest(np.nan_to_num(line + 0.0, nan=np.inf).tobytes()) for line in loaded.slots.values]
 
 
 def shortcomings(catalogue: Catalogue, loaded: Loaded) -> tuple[list[str], list[str]]:
