@@ -222,3 +222,23 @@ def test_a_wrong_backup_replaces_nothing(rig):
         fedxai(rig, "c0", "restore", "-", data=ledger)
     assert not list(rig.folder.glob("state/*/*.restore"))
     rig.clients.remove("c0")
+
+
+def test_pruned_models_leave_a_log_that_verifies_and_backups_keep_their_newest(rig):
+    shelf = rig.folder / "shelf"
+    shelf.mkdir()
+    others = [shelf / name for name in ("backup-20200101T000000Z.db", "notes.db")]
+    for path in (shelf / "backup-20190101T000000Z.db", *others):
+        path.touch()
+    for name in ("first", "second", "third"):
+        rig.train(EXACT, name)
+    assert b"second" in fedxai(rig, "operator", "job", "prune", "--keep=1")
+    with pytest.raises(FedxaiError, match="has been pruned"):
+        rig.model("second")
+    assert [job.name for job in rig.audit().jobs] == ["first", "second", "third"]
+
+    fedxai(rig, "aggregator", "backup", shelf, "--keep=2")
+    (newest,) = set(shelf.iterdir()) - set(others)
+    assert all(path.exists() for path in others)
+    rig.kill("aggregator")
+    assert b"Restored 3 jobs" in fedxai(rig, "aggregator", "restore", newest)
