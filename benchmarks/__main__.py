@@ -21,11 +21,13 @@ SECTIONS = (
     "jobs",
     "learner",
     "scale",
+    "reading",
     "commands",
     "python_api",
     "audit",
     "timing",
     "memory",
+    "state",
     "soak",
 )
 PAGE = HERE.parent / "docs/benchmarks.md"

@@ -150,7 +150,7 @@ def test_a_new_ledger_remembers_what_the_lost_ones_spent(group):
         member.start(anew=True)
         standing = member.ledger.standing
         assert (standing.epsilon, standing.lost_ledgers) == (0, lost)
-        assert standing.total_epsilon == pytest.approx(total, rel=0.01)
+        assert standing.total_epsilon == pytest.approx(total)
     assert total > 5
 
 
