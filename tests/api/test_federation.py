@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import subprocess
 import sys
 from contextlib import ExitStack, chdir, contextmanager
@@ -93,6 +94,22 @@ def test_a_job_from_its_plan_to_its_withdrawal(federation, capsys):
     assert json.loads(printed) == json.loads(json.dumps(federation.job().to_dict()))
 
 
+def test_the_manuals_examples_run(federation, capsys):
+    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    code = "".join(re.findall(r"^```python\n(.*?)^```", manual, re.MULTILINE | re.DOTALL))
+    exec(code.replace("coordinator/", "hub/"), names := {})
+    assert names["same"].schema.kind == "binary" and names["query"].startswith(
+        ("SELECT", "WITH", "--")
+    )
+    assert [job.method for job in federation.jobs()[-4:]] == [
+        "describe",
+        "tsk",
+        "additive",
+        "evaluate",
+    ]
+    assert "The 3 sites agree" in capsys.readouterr().out
+
+
 def test_each_kind_of_failure_has_its_exception(federation):
     with pytest.raises(fedxai.JobFailed, match="the job exact failed: .*allowExact") as failure:
         federation.train("exact", target=STAY, exact=True)
@@ -159,3 +176,4 @@ def test_an_exact_jobs_unbounded_epsilon_stays_valid_json(monkeypatch):
     monkeypatch.setattr(fedxai.Federation, "clients", lambda _: [client])
     (printed,) = json.loads(parties.fedxai("job", "clients", "--json", "--config", "any"))
     assert printed["budget"]["epsilonSpent"] == "Infinity"
+    assert "no guarantee" in parties.fedxai("job", "clients", "--config", "any")

@@ -1,6 +1,7 @@
 """`fedxai job`: the methods of `fedxai.Federation`, with their results as text."""
 
 import json
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -66,16 +67,13 @@ def _print_clients(clients: "Iterable[fedxai.Client]") -> None:
         state = "refuses" if client.refusal else "connected" if client.connected else "away"
         if not (budget := client.budget):
             return [client.name, state, *"---"]
-        spent = f"{budget.epsilon_spent:.3g} of {budget.epsilon:g} per {budget.unit}"
-        return [
-            client.name,
-            state,
-            f"{budget.share_used:.0%}",
-            str(budget.default_jobs_left),
-            spent,
-        ]
+        whole = f"epsilon {budget.epsilon:g} per {budget.unit}"
+        if math.isinf(budget.epsilon_spent):
+            whole += ", but no guarantee after exact jobs"
+        left = str(budget.default_jobs_left)
+        return [client.name, state, f"{budget.share_used:.0%}", left, whole]
 
-    header = "CLIENT", "STATE", "BUDGET USED", "DEFAULT JOBS LEFT", "EPSILON SPENT"
+    header = "CLIENT", "STATE", "BUDGET USED", "DEFAULT JOBS LEFT", "BUDGET"
     _print_table(header, map(row, clients))
 
 
