@@ -26,7 +26,11 @@ FOLDERS = "fedxai_core", "proto", "security", "services"
 CLIENTS = "north", "south", "west"
 SCHEMA = {
     "target": {"name": "stay"},
-    "inputs": [{"name": "age"}, {"name": "ward", "levels": ["east", "main"]}],
+    "inputs": [
+        {"name": "age", "missing": ["999"]},
+        {"name": "ward", "levels": ["east", "main"]},
+        {"name": "frail"},
+    ],
 }
 SET_UP = """
 from pathlib import Path
@@ -55,8 +59,11 @@ def write_files(unit):
     random, persons, clients = np.random.default_rng(0), unit == "person", {}
     for name in CLIENTS:
         age, ward = random.uniform(20, 90, 3000).round(1), random.choice(["east", "main"], 3000)
-        stay = (age / 10 + 2 * (ward == "east") + random.normal(0, 0.3, 3000)).round(2)
-        rows = pd.DataFrame({"age": age, "ward": ward, "stay": stay})
+        # A catalogue offers 0 and 1 as levels, and the job's schema takes them as a number.
+        frail = random.integers(2, size=3000)
+        stay = (age / 10 + 2 * (ward == "east") + 4 * frail + random.normal(0, 0.3, 3000)).round(2)
+        age[::50] = 999
+        rows = pd.DataFrame({"age": age, "ward": ward, "frail": frail, "stay": stay})
         data, policy = {"file": f"{name}.csv"}, {"epsilon": 8 if name == "north" else 10}
         if persons:
             rows["patient"] = np.arange(3000) // 2
@@ -107,7 +114,7 @@ def give_catalogue(name):
     with pytest.raises(FedxaiError, match="catalogue") as refusal:
         fedxai("client", "--config", f"{name}.yaml")
     command = re.search("`fedxai (data check .*?)`", str(refusal.value))[1]
-    fedxai(*shlex.split(re.sub(r"--person-column COLUMN \(or (.*?)\)", r"\1", command)))
+    fedxai(*shlex.split(command), *["--each-row-is-a-person"] * ("--person-column" not in command))
     Path("catalogue.yaml").rename(f"{name}.catalogue.yaml")
     config = yaml.safe_load((path := Path(f"{name}.yaml")).read_text())
     config["data"] = {"file": config["data"]["file"], "catalogue": f"{name}.catalogue.yaml"}

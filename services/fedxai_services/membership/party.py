@@ -47,7 +47,7 @@ class Who(Value, frozen=True, kw_only=True):
     def credentials(self, ca: pki.Pair, days: float) -> dict[str, bytes]:
         """New keys and certificates, by file name. A running service reads its key once the
         certificate has changed, so the key comes first."""
-        files = {}
+        files: dict[str, bytes] = {}
         for identity in self.identities[1:] if self.helm else self.identities:
             pair = pki.issue(ca, identity, self.hosts if identity.role == self.role else (), days)
             files |= {f"{identity.role}.key": pair.key, f"{identity.role}.crt": pair.public}

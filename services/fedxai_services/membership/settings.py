@@ -104,7 +104,7 @@ def client_values(
     require("." not in name, f"a client's name has no dots in Kubernetes, and {name!r} has")
     offered = msgspec.to_builtins(catalogue)
     offered["read"] = {k: v for k, v in offered.get("read", {}).items() if v is not None}
-    source = {"claim": claim, "file": data.file.name} if data.file else _source(data)
+    source: Document = {"claim": claim, "file": data.file.name} if data.file else _source(data)
     if data.database and source["database"].pop("passwordFile"):
         source["database"]["password"] = {"secret": PASSWORD_SECRET, "key": "password"}
     return {

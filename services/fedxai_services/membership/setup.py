@@ -17,6 +17,7 @@ from fedxai_services.config import (
     ClientConfig,
     Data,
     Database,
+    PartyConfig,
     catalogue_yaml,
     convert,
     load_catalogue,
@@ -28,8 +29,8 @@ from fedxai_services.membership.settings import CATALOGUE, VALUES, Document, as_
 
 def _config(folder: Path, role: str, document: Document) -> dict[str, bytes]:
     """The file ROLE.yaml, once it is known to load."""
-    kind = {"aggregator": AggregatorConfig, "client": ClientConfig}.get(role, CallerConfig)
-    convert(document, kind, folder / f"{role}.yaml")
+    kinds: dict[str, type[PartyConfig]] = {"aggregator": AggregatorConfig, "client": ClientConfig}
+    convert(document, kinds.get(role, CallerConfig), folder / f"{role}.yaml")
     return {f"{role}.yaml": as_yaml(document, "docs/configuration.md describes the settings.")}
 
 
