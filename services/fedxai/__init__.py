@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from fedxai.federation import Federation
     from fedxai.simulation import simulate
     from fedxai.status import Client, Job, Plan, Served
-    from fedxai_core.estimators import TSKRegressor
+    from fedxai_core.estimators import (
+        AdditiveClassifier,
+        AdditiveRegressor,
+        TSKClassifier,
+        TSKRegressor,
+    )
     from fedxai_core.explain.sql.export import export_sql
     from fedxai_core.model.file import Model, load_model
     from fedxai_core.study.evaluation import Evaluation
@@ -24,6 +29,8 @@ if TYPE_CHECKING:
     from fedxai_services.study.local import compare, score
 
 __all__ = [
+    "AdditiveClassifier",
+    "AdditiveRegressor",
     "Client",
     "Evaluation",
     "Federation",
@@ -36,6 +43,7 @@ __all__ = [
     "Plan",
     "Served",
     "Summary",
+    "TSKClassifier",
     "TSKRegressor",
     "Unreachable",
     "compare",
@@ -52,7 +60,12 @@ _HOMES = {
     "fedxai.federation": ("Federation",),
     "fedxai.simulation": ("simulate",),
     "fedxai.status": ("Client", "Job", "Plan", "Served"),
-    "fedxai_core.estimators": ("TSKRegressor",),
+    "fedxai_core.estimators": (
+        "AdditiveClassifier",
+        "AdditiveRegressor",
+        "TSKClassifier",
+        "TSKRegressor",
+    ),
     "fedxai_core.explain.sql.export": ("export_sql",),
     "fedxai_core.model.file": ("Model", "load_model"),
     "fedxai_core.study.evaluation": ("Evaluation",),
