@@ -15,7 +15,8 @@ from typer.testing import CliRunner
 
 from fedxai_core.errors import FedxaiError
 from fedxai_core.spec import NetworkOptions
-from fedxai_security.audit.attacks import references
+from fedxai_security.audit.attacks import references, suite
+from fedxai_security.audit.attacks.probes import probes
 from fedxai_security.audit.log import read_record
 from fedxai_security.audit.verify.bundle import read_bundle
 from fedxai_security.audit.verify.faults import AuditError
@@ -154,12 +155,15 @@ def test_the_attack_command_fails_if_the_gates_noise_is_too_small(tmp_path, monk
     write_rows(tmp_path / "rows.csv", 2000)
     monkeypatch.setattr(references, "MODELS", 3)
     quick_noise(monkeypatch, factor)
-    command = "audit", "attack", tmp_path / "rows.csv", "--trials", 0, "--clients", 3
+    command = "audit", "attack", tmp_path / "rows.csv", "--clients", 3, "--trials"
     if factor == 1:
-        assert json.loads(printed(*command, "--json"))["sums"]["epsilon"] == pytest.approx(3, 0.05)
+        found = json.loads(printed(*command, 0, "--json"))
+        assert found["sums"]["epsilon"] == pytest.approx(3, rel=0.05) and not found["timing"]
     else:
-        result = fedxai(*command)
+        monkeypatch.setattr(suite, "probes", lambda random: probes(random)[:1])
+        result = fedxai(*command, 50)
         assert re.search("Noise +REFUTED", result.stdout) and "shortfall" in result.stdout
+        assert re.search(r"the row-count edge +[01]\.\d+ +0\.516", result.stdout)
         assert isinstance(result.exception, FedxaiError)
 
 

@@ -34,8 +34,8 @@ class Probe:
     """`tables` are without the person and with them. The attacker times the call `timed`: a job's
     opening, a query's preparation, or the same query again.
 
-    With `reads_noise` the secret is not the person, but whether much noise was drawn: to know that
-    is to take some of it off the answer.
+    With `reads_noise` the secret is not the person, but whether the answer's noise is beyond one
+    deviation: to know that is to take some of it off.
     """
 
     name: str

@@ -36,6 +36,7 @@ from fedxai_security.audit.testbed import MemoryAnchor, Testbed, scratch_testbed
 from fedxai_security.gate import Gate
 from fedxai_security.policy import Policy
 from fedxai_security.privacy.accounting import Cost, Filter, Sgd, cost_of, floor_of, rho_of
+from fedxai_security.privacy.noise import SCALE
 
 TRIALS = 1000
 FEWEST_TRIALS = 50
@@ -164,7 +165,7 @@ def run_trials(
                 if isinstance(pool, RecordingPool):
                     sizes.append(abs(pool.drawn[0]))
         standing, floor = attacker.member.ledger.standing, attacker.terms.floor
-    secrets = sizes > np.median(sizes) if probe.reads_noise else present
+    secrets = np.greater(sizes, SCALE) if probe.reads_noise else present
     work, delays = np.array(times).T.reshape(2, len(secrets), -1)
     return Trials(
         secrets, work, delays, standing.spent / standing.budget.order / len(secrets), floor
