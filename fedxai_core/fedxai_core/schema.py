@@ -172,34 +172,17 @@ class Schema(Value, frozen=True, omit_defaults=True):
         """The inputs, the target and any exposure."""
         return (*self.inputs, self.target, *([self.exposure] if self.exposure else []))
 
-    def adjusted(
-        self,
-        inputs: Sequence[str] = (),
-        outcome: Outcome | None = None,
-        exposure: str | None = None,
-        rising: Sequence[str] = (),
-        falling: Sequence[str] = (),
-    ) -> "Schema":
-        """With only the named `inputs`, this `outcome` and `exposure`, and these trends.
-
-        What is left open stays as it is. An exposure stops being an input, and implies an amount.
-        """
-        columns, scale = {fold(column.name): column for column in self.inputs}, self.exposure
-
-        def keys(names: Sequence[str]) -> list[str]:
-            known = ", ".join(column.name for column in columns.values())
+    def adjusted(self, rising: Sequence[str] = (), falling: Sequence[str] = ()) -> "Schema":
+        """With these inputs declared to be `rising` or `falling`."""
+        columns = {fold(column.name): column for column in self.inputs}
+        known = ", ".join(column.name for column in self.inputs)
+        both = set(map(fold, rising)) & set(map(fold, falling))
+        require(not both, "an input cannot both rise and fall")
+        for names, trend in ((rising, "rising"), (falling, "falling")):
             for name in names:
                 require(fold(name) in columns, f"{name!r} is none of the inputs: {known}")
-            return list(map(fold, names))
-
-        if exposure and not (scale and fold(scale.name) == fold(exposure)):
-            scale = columns.pop(fold(exposure), None) or Column(exposure)
-        columns = {key: columns[key] for key in keys(inputs) or columns}
-        require(not set(keys(rising)) & set(keys(falling)), "an input cannot both rise and fall")
-        for names, trend in ((rising, "rising"), (falling, "falling")):
-            columns |= {key: replace(columns[key], trend=trend) for key in keys(names)}
-        outcome = outcome or ("amount" if exposure else self.outcome)
-        return Schema(self.target, tuple(columns.values()), outcome, scale)
+                columns[fold(name)] = replace(columns[fold(name)], trend=trend)
+        return replace(self, inputs=tuple(columns.values()))
 
     def usable(self, y: Floats, exposure: Floats | None) -> Bools:
         """Which rows have a target that fits the outcome, and a positive exposure if any."""

@@ -132,7 +132,8 @@ def _shared(columns: Mapping[str, OfferedColumn], sites: Iterable[str]) -> Share
     levels = next((c.levels for c in listing.values()), ()) if alike else in_order(levels)
     fewer = tuple(site for site, column in listing.items() if len(column.levels) < len(held))
 
-    obstacles, lesser = [], []
+    obstacles: list[str] = []
+    lesser: list[str] = []
     if lacking := sorted(set(sites) - set(columns)):
         obstacles.append(f"it is not on offer at {', '.join(lacking)}")
     if kinds := _versions(columns, lambda column: f"a {column.kind}"):

@@ -160,7 +160,7 @@ def convert(document: Any, kind: type[T], path: Path) -> T:
     if kind is ClientConfig:
         _refuse_old_keys(document, path)
 
-    def decode(wanted: type, value: Any) -> object:
+    def decode(wanted: Any, value: Any) -> object:
         if wanted is PathOrCatalogue and isinstance(value, dict):
             return msgspec.convert(value, Catalogue, strict=False)
         return path.parent / value

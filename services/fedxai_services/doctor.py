@@ -228,7 +228,8 @@ def _schema(
     whose = file or "the newest job"
     # The gate's own reading. Only additive takes every schema.
     job = Selection(slots.offer, JobSpec(schema, method="additive"))
-    usable = schema.usable(job.target(slots.values), job.exposure and job.exposure(slots.values))
+    exposure = job.exposure(slots.values) if job.exposure else None
+    usable = schema.usable(job.target(slots.values), exposure)
     needs = " and ".join(repr(c.name) for c in (schema.target, schema.exposure) if c)
     require(usable.any(), f"no row has a usable {needs}, so this site adds nothing to {whose}")
     lacking = [

@@ -135,7 +135,7 @@ def chosen_schema(
             if not tells and fold(column.name) not in map(fold, (label.name, name or "")):
                 inputs.append(column)
     require(inputs, f"no column besides the target {target!r} can be used")
-    schema = Schema(label, tuple(inputs), outcome or (scale and "amount"), scale)
+    schema = Schema(label, tuple(inputs), outcome or ("amount" if scale else None), scale)
     rising, falling = listed(options.get("rising"), known), listed(options.get("falling"), known)
     return schema.adjusted(rising=rising, falling=falling)
 
@@ -143,11 +143,11 @@ def chosen_schema(
 def changed_schema(options: JobOptions, base: Schema, others: Sequence[Column] = ()) -> Schema:
     """`base` as the options change it. They may also name the `others`."""
     columns = [*others, *sources_of(base.columns), *base.columns]
-    exposure = options.get("exposure") or (base.exposure and base.exposure.name)
+    exposure = options.get("exposure") or (base.exposure.name if base.exposure else None)
     if exposure and not any(fold(exposure) == fold(column.name) for column in columns):
         columns.append(Column(exposure))
     outcome = options.get("outcome") or (None if options.get("exposure") else base.outcome)
-    options = options | {"outcome": outcome, "exposure": exposure}
+    options = {**options, "outcome": outcome, "exposure": exposure}
     return chosen_schema(options, columns, base.target.name, base.inputs)
 
 

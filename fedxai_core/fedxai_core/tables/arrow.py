@@ -63,6 +63,10 @@ def _where(mask: Any) -> Ints:
     return np.from_dlpack(_whole(pc.indices_nonzero(mask))).astype(np.int64)
 
 
+def _places(encoded: Any) -> Ints:
+    return np.from_dlpack(encoded.indices).astype(np.int64)
+
+
 def holds(texts: Any, part: bytes) -> bool:
     """Whether a cell may hold `part`: a search of the bytes, far quicker than one of each cell."""
     chunks = getattr(texts, "chunks", [texts])
@@ -136,7 +140,7 @@ def _of_text(texts: Any, mark: Mark) -> Cells:
         and np.isnan(_plain_numbers(start, mark)).sum() > 50 + start.null_count / 2
     ):
         encoded = texts.dictionary_encode(null_encoding="encode")
-        return _of_mixed(encoded.dictionary, mark)[np.from_dlpack(encoded.indices)]
+        return _of_mixed(encoded.dictionary, mark)[_places(encoded)]
     return _of_mixed(texts, mark)
 
 
@@ -148,7 +152,7 @@ def _of_mixed(texts: Any, mark: Mark) -> Cells:
     places = pa.Array.from_buffers(pa.int64(), len(rest), [None, pa.py_buffer(rest)])
     # As bytes, since a Parquet file can hold strings that are not UTF-8.
     encoded = texts.take(places).view(pa.binary()).dictionary_encode(null_encoding="encode")
-    others = _of_distinct(encoded.dictionary, mark)[np.from_dlpack(encoded.indices)]
+    others = _of_distinct(encoded.dictionary, mark)[_places(encoded)]
     codes = np.zeros(len(texts), np.min_scalar_type(len(others.words)))
     numbers[rest], codes[rest] = others.numbers, others.codes
     return Cells(numbers, codes, others.words)

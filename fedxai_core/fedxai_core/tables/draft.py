@@ -24,20 +24,19 @@ from fedxai_core.tables.table import Table
 
 @dataclass(frozen=True)
 class Draft:
-    """`notes` say what was left out or taken as missing. `ids` name the columns left out as ids."""
-
-    schema: Schema
-    notes: tuple[str, ...]
-    ids: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Drafted:
-    """The columns of the tables that a job can use, with a `Draft`'s notes and ids."""
+    """The `columns` that a job can use, with the `target` unless it is derived. `notes` say what
+    was left out or taken as missing, and `ids` name the columns left out as ids."""
 
     columns: list[Column]
+    target: str
     notes: list[str]
     ids: list[str]
+
+    @property
+    def schema(self) -> Schema:
+        """Every other column is an input."""
+        (label,) = (column for column in self.columns if column.name == self.target)
+        return Schema(label, tuple(column for column in self.columns if column is not label))
 
 
 def find_person_column(tables: Sequence[Table]) -> str | None:
@@ -90,29 +89,7 @@ def _add_target(drafter: Drafter, profile: Profile, outcome: Outcome | None) -> 
 
 def draft_schema(
     tables: Sequence[Table],
-    target: str | None = None,
-    *,
-    inputs: Sequence[str] = (),
-    outcome: Outcome | None = None,
-    exposure: str | None = None,
-    person: str | None = None,
-) -> Draft:
-    """`target` defaults to the last column, and `inputs` to all others that are usable. `person`
-    names the person column. A level needs `ROW_FLOOR` persons."""
-    target = tables[0].columns[-1] if target is None else target
-    outcome = outcome or ("amount" if exposure else None)
-    drafted = draft_columns(
-        tables, target, inputs=inputs or None, outcome=outcome, exposure=exposure, person=person
-    )
-    columns = {fold(column.name): column for column in drafted.columns}
-    label, scale = columns.pop(fold(target)), columns.pop(fold(exposure or ""), None)
-    schema = Schema(label, tuple(columns.values()), outcome, scale)
-    return Draft(schema, tuple(drafted.notes), tuple(drafted.ids))
-
-
-def draft_columns(
-    tables: Sequence[Table],
-    target: str | Column,
+    target: str | Column | None = None,
     *,
     inputs: Sequence[str] | None = None,
     also: Sequence[str] = (),
@@ -120,9 +97,11 @@ def draft_columns(
     exposure: str | None = None,
     person: str | None = None,
     threshold: Threshold | None = None,
-) -> Drafted:
-    """The columns for `draft_schema`, and those named under `also`. The target may be a derived
-    column, which is not among them. With a `threshold`, that decides which levels are listed."""
+) -> Draft:
+    """`target` is a name or a derived column, and defaults to the last column. `inputs` default to
+    all others that are usable, and those under `also` are drafted in any case. `person` names the
+    person column. A level needs `ROW_FLOOR` persons, or else to pass `threshold`."""
+    target = tables[0].columns[-1] if target is None else target
     require(sum(map(len, tables)), f"{tables[0].source} has no rows")
     plain = target if isinstance(target, str) else ""
     special = [name for name in (plain, exposure, person) if name]
@@ -177,4 +156,4 @@ def draft_columns(
         "with --inputs, or in a schema",
     )
     drafter.note_markers(columns)
-    return Drafted(columns, drafter.notes, drafter.ids)
+    return Draft(columns, plain, drafter.notes, drafter.ids)

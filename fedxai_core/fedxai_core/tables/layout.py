@@ -1,7 +1,7 @@
 """Where the table is in a grid of cells: its header, its columns and its last row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, zip_longest
 
@@ -67,7 +67,7 @@ def names_in(head: Sequence[Sequence[str]], header: int, width: int) -> list[str
     if header == 1 or len(set(keys) - {""}) == filled(keys):
         return names
     above = [tidy(cell) for cell, _ in zip_longest(head[header - 2], names, fillvalue="")]
-    headings = accumulate(above, lambda left, own: own or left)
+    headings: Iterator[str] = accumulate(above, lambda left, own: own or left)
     joined = [
         f"{heading} {name}".strip() if name and keys.count(fold(name)) > 1 else name or own
         for name, own, heading in zip(names, above, headings, strict=False)

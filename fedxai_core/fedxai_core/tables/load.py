@@ -107,7 +107,8 @@ def load_file(path: Path, catalogue: Catalogue) -> Loaded:
     from fedxai_core.tables.arrow import cells_of
     from fedxai_core.tables.lines import Lines
 
-    dialect, dropped = catalogue.read, []
+    dialect = catalogue.read
+    dropped: list[int] = []
 
     def typed(columns: Sequence[Any]) -> list[Cells]:
         return [cells_of(column, dialect.decimal, dialect.dates) for column in columns]

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fedxai_core.codec import Bools, Floats, Ints
+from fedxai_core.codec import Bools, Floats
 from fedxai_core.limits import ROW_FLOOR
 from fedxai_core.offer import Kind
 from fedxai_core.schema import Column, fold
@@ -54,7 +55,7 @@ class Votes:
     """Candidates for a list of levels or codes, and the one that each row holds, or -1."""
 
     spellings: list[str]
-    held: Ints
+    held: NDArray[np.signedinteger]
 
 
 def _words(name: str) -> str:
@@ -141,7 +142,7 @@ class Profile:
         limits = self._matching(re.compile(f"[{LIMIT_SIGNS}]"))
         if limits > self.known - self.few:
             return self.known - int(self._held[1:].max()) < self.few
-        return self.known - max(self.counts.max(initial=0), texts.max()) < self.few
+        return self.known - int(max(self.counts.max(initial=0), texts.max())) < self.few
 
     @property
     def is_numeric(self) -> bool:

@@ -169,19 +169,17 @@ def _check_for_job(
     from fedxai_core.tables import Draft, draft_schema, review
     from fedxai_services.config import load
 
-    if file:
-        draft = Draft(load(file, Schema), (), ())
-    else:
-        draft = draft_schema([table], target, person=person)
-    columns = sources_of(draft.schema.columns)
+    draft = Draft([], "", [], []) if file else draft_schema([table], target, person=person)
+    schema = load(file, Schema) if file else draft.schema
+    columns = sources_of(schema.columns)
     table.require_for_owner([column.name for column in columns])
-    warnings = review.warnings(table, draft.schema, () if person else draft.ids)
+    warnings = review.warnings(table, schema, () if person else draft.ids)
     if out:
-        out.write_bytes(to_json(draft.schema))
+        out.write_bytes(to_json(schema))
     saved = "Save a client's catalogue with --catalogue-out, or a job's schema with --schema-out"
     last = ("Schema", f"written to {out}") if out else ("Next", "" if file else saved)
     notes = [*table.notes, *draft.notes]
-    return _Checked(columns, draft.schema, notes, warnings + [PUBLIC] * (not file), last)
+    return _Checked(columns, schema, notes, warnings + [PUBLIC] * (not file), last)
 
 
 def _check_under(
@@ -229,7 +227,7 @@ def _print_checked(table: "Table", checked: _Checked, as_json: bool) -> None:
     dialect = ", ".join(f"{k} {v if v[0].isalnum() else repr(v)}" for k, v in table.dialect.items())
     size = f"{plural(len(table), 'row')} and {plural(len(table.columns), 'column')}"
     lines = [*labelled("Read", f"{size} from {table.source}"), *labelled("As", dialect), ""]
-    lines += [*_column_lines(readings, schema and schema.target), ""]
+    lines += [*_column_lines(readings, schema.target if schema else None), ""]
     for label, texts in (("Note", checked.notes), ("Warning", warnings)):
         lines += [line for text in texts for line in labelled(label, text)]
     print(*lines, *labelled(*checked.last), sep="\n")

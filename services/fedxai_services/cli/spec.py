@@ -142,7 +142,7 @@ def with_file(job: "JobOptions", file: Path | None) -> "JobOptions":
     require(isinstance(document, dict), "a job's file must hold keys and values")
     if job.get("schema") or job.get("target"):
         document.pop("schema", None)
-    return job | {"settings": overlaid(document, job.get("settings") or {})}
+    return {**job, "settings": overlaid(document, job.get("settings") or {})}
 
 
 def say(text: str) -> None:

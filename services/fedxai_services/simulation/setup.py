@@ -19,7 +19,7 @@ from fedxai_core.spec import JobSpec
 from fedxai_core.tables import ReadOptions, Table, read_table, review
 from fedxai_core.tables.catalogue import CatalogueColumn
 from fedxai_core.tables.cells import joined
-from fedxai_core.tables.draft import column_for, draft_columns, find_person_column
+from fedxai_core.tables.draft import column_for, draft_schema, find_person_column
 from fedxai_core.tables.sample import sample_catalogue, sample_schema
 from fedxai_services.config import convert
 from fedxai_services.job_options import (
@@ -177,7 +177,7 @@ def _draft(
     inputs = listed(options.get("inputs"), (*tables[0].columns, *derived))
     exposure, outcome = options.get("exposure"), options.get("outcome")
     aim = derived.get(fold(target))
-    drafted = draft_columns(
+    drafted = draft_schema(
         tables,
         aim or target,
         inputs=[name for name in inputs if fold(name) not in derived] if inputs else None,
