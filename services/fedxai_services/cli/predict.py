@@ -21,6 +21,8 @@ Interval = Annotated[
 def inputs_of(table: "Table", model: "Model", row: int | None = None) -> "Floats":
     """Says on standard error what was left out, and which rows deserve doubt. With a `row`,
     counted from 0, it names only the cells of that row that could not be read."""
+    import numpy as np
+
     from fedxai_core.explain.concerns import Concern, concerns, unreadable
     from fedxai_core.formats import safe
     from fedxai_core.tables.review import inputs_to_predict
@@ -31,6 +33,8 @@ def inputs_of(table: "Table", model: "Model", row: int | None = None) -> "Floats
             notes.append(str(Concern(f"{text}, and counts as missing", rows)))
     if row is None:
         notes += map(str, concerns(model, x, table))
+        empty = zip(model.schema.inputs, np.isnan(x).all(axis=0), strict=True)
+        notes += (f"{c.name} is missing in every row" for c, none in empty if none and len(x) > 1)
     for note in notes:
         print(f"note: {safe(note)}", file=sys.stderr)
     return x

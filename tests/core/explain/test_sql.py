@@ -12,7 +12,7 @@ from fedxai_core.errors import FedxaiError
 from fedxai_core.explain.predictions import predict
 from fedxai_core.explain.sql import export_sql
 from fedxai_core.explain.sql.dialects import quoted
-from fedxai_core.model.network import Network, layer_shapes, weight_count
+from fedxai_core.model.network import layer_shapes, weight_count
 from fedxai_core.model.rules import Condition, Rule
 from fedxai_core.schema import sources_of
 from fedxai_core.tables.memory import table_of
@@ -90,7 +90,7 @@ def test_version_1_rules_and_ties_between_them(run, seed):
 def test_cells_are_read_as_predict_reads_them(run):
     model = ward_model(levels=("Île  de Ré", "2"))
     cells = {
-        "age": [" 30 ", "3e1", "-200", "-200.0", "NA", "", "inf", "+.5", "TRUE", "nan", "?"],
+        "age": [" 30 ", "3e1", "-200", "-200.0", "NA", "", "inf", "+.5", "TRUE", "nan", "> 89"],
         "ward": ["île de ré", "ÎLE DE RÉ\r", "2.0", "02", "NA", "", " ", None, "3", "2", "input_1"],
     }
     same(run, model, cells, ["text", "text"])
@@ -104,7 +104,7 @@ def test_cells_are_read_as_predict_reads_them(run):
 def test_a_number_or_a_date_that_it_cannot_read_gets_no_prediction(run):
     model, x = made_up()
     cells = {name: values[:1] * 4 for name, values in cells_of(model, x).items()}
-    cells |= {"age": ["30", "1,5", "<5", "30"], "seen": [*["2024-01-31"] * 3, "31/01/2024"]}
+    cells |= {"age": ["30", "1,5", "$5", "30"], "seen": [*["2024-01-31"] * 3, "31/01/2024"]}
     found = run(model, cells, ["text"] * 5)
     assert [value is None for value in found["prediction"]] == [False, True, True, True]
 
@@ -130,6 +130,30 @@ def test_the_most_rules_and_inputs(run):
     same(run, model, cells_of(model, x[:5]))
 
 
+def network_of(widths):
+    model, x = made_up("fedavg")
+    count = weight_count(layer_shapes(model.predictor.features.width, widths))
+    weights = np.random.default_rng(0).normal(0, 0.15, count)
+    return replace(model, predictor=replace(model.predictor, widths=widths, weights=weights)), x
+
+
+def test_a_network_of_the_default_size(run):
+    model, x = network_of((64, 64))
+    same(run, model, cells_of(model, x[:20]))
+
+
+def test_postgresql_does_not_stop_to_compile_a_long_query(postgres):
+    model = network_of((64, 64))[0]
+    columns = ", ".join(f"CAST(n AS text) AS {quoted(c.name)}" for c in model.schema.inputs)
+    with psycopg.connect(postgres.database()) as database:
+        database.execute(
+            f'CREATE VIEW "rows" AS SELECT {columns} FROM generate_series(1, 10000000) n'
+        )
+        (plan,) = database.execute(f"EXPLAIN (FORMAT JSON) {export_sql(model, 'postgresql')}")
+        threshold = database.execute("SHOW jit_above_cost").fetchone()[0]
+    assert plan[0][0]["Plan"]["Total Cost"] < float(threshold)
+
+
 def test_it_keeps_columns_and_names_one_that_is_absent(run):
     cells = {"age": [30], "ward": ["east"], 'the "id"': ["p1"]}
     found = run(ward_model(), cells, keep=['the "id"'])
@@ -139,10 +163,7 @@ def test_it_keeps_columns_and_names_one_that_is_absent(run):
 
 
 def test_what_cannot_be_exported_is_refused():
-    model = made_up("fedavg")[0]
-    old, widths = model.predictor, (400, 400)
-    weights = np.zeros(weight_count(layer_shapes(old.features.width, widths)))
-    large = replace(model, predictor=Network(old.features, old.centre, old.spread, widths, weights))
+    model, large = ward_model(), network_of((400, 400))[0]
     for message, arguments in {
         "over the limit": (large, "sqlite"),
         "cannot spell": (ward_model(age="a\0ge"), "sqlite"),

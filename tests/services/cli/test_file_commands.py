@@ -183,6 +183,11 @@ def test_mistakes_are_named(line, message):
         run(line)
 
 
+def test_an_empty_column_does_not_pass_unnoticed():
+    Path("empty.csv").write_text("age,ward\n,east\n,west\n")
+    assert run("predict model.json empty.csv").stderr == "note: age is missing in every row\n"
+
+
 def test_a_row_of_units_does_not_pass_unnoticed():
     Path("units.csv").write_text("age,ward\n-,\n30,east\n")
     assert (

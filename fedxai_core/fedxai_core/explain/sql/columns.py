@@ -57,7 +57,8 @@ class Reader:
             number = query.let("days", dialect.days(f"upper({text})"))
         else:
             truths = case(((dialect.string(word), n) for word, n in TRUTH.items()), of=text)
-            number = query.let("number", f"coalesce({dialect.number(cell, text)}, {truths})")
+            spelt = dialect.number(cell, f"ltrim({text}, '<>= ')")  # <5 is its limit
+            number = query.let("number", f"coalesce({spelt}, {truths})")
         listed = {level: str(place) for place, level in enumerate(column.levels)}
         listed |= dict.fromkeys(column.missing, "NULL")
         words = [(self._spells(text, word), value) for word, value in listed.items() if tidy(word)]

@@ -25,6 +25,8 @@ class Dialect(ABC):
     greatest: str
     # Ends a subquery, so that the planner does not copy its expressions into every use of them.
     fence: str
+    # The same, for a query of thousands of operations.
+    long_fence: str
     # Tabs, line ends and both kinds of space.
     spaces: str
 
@@ -53,6 +55,7 @@ class Dialect(ABC):
 
 class SQLite(Dialect):
     least, greatest, fence = "min", "max", "LIMIT -1 OFFSET 0"
+    long_fence = fence
     spaces = "char(9, 10, 13, 32, 160)"
 
     def has_digit(self, text: str) -> str:
@@ -82,6 +85,9 @@ class SQLite(Dialect):
 
 class PostgreSQL(Dialect):
     least, greatest, fence = "least", "greatest", "OFFSET 0"
+    # No limit, but the planner expects a tenth of the rows from each step. The query then looks
+    # too cheap for the JIT, which would take minutes to compile it.
+    long_fence = "LIMIT (SELECT CAST(NULL AS bigint))"
     spaces = "chr(9) || chr(10) || chr(13) || ' ' || chr(160)"
 
     def string(self, text: str) -> str:
@@ -110,7 +116,7 @@ class PostgreSQL(Dialect):
         return f"CAST(extract({'dow' if part == 'weekday' else part} FROM {day}) AS integer)"
 
     def entry(self, table: Floats, places: Sequence[str]) -> str:
-        """An array, since PostgreSQL's JIT takes minutes to compile thousands of cases."""
+        """An array is one operation, where cases would be hundreds."""
         array = str(table.tolist()).translate(str.maketrans("[]", "{}", " "))
         return f"(CAST('{array}' AS double precision[])){''.join(f'[{n} + 1]' for n in places)}"
 

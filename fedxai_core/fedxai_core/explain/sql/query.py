@@ -11,6 +11,7 @@ from fedxai_core.explain.sql.dialects import Dialect, quoted
 _COLUMNS = 1600
 # SQLite takes 127 arguments, and expressions 1,000 deep.
 _OPERANDS = 100
+_LONG_PRODUCTS = 1500
 _NAME = re.compile(r"\b[a-z]+_\d+\b")
 
 
@@ -87,6 +88,8 @@ class Query:
         """The query that gives these expressions under these names. Unused values are left out."""
         needed = set().union(*map(self._used, columns.values()))
         last = max(map(self._steps.__getitem__, needed), default=0)
+        long = sum(expression.count(" * ") for expression in self._names) > _LONG_PRODUCTS
+        fence = self.dialect.long_fence if long else self.dialect.fence
         steps: list[str] = []
         for step in range(last, -1, -1):
             new = {n: e for e, n in self._names.items() if n in needed and self._steps[n] == step}
@@ -94,7 +97,7 @@ class Query:
             limits.check(len(needed), _COLUMNS, "values in one step of the query")
             lines = [", ".join(carried)] * bool(carried) + [f"{e} AS {n}" for n, e in new.items()]
             needed = set(carried).union(*map(self._uses.__getitem__, new))
-            source = f"step{step - 1} {self.dialect.fence}" if step else '"rows"'
+            source = f"step{step - 1} {fence}" if step else '"rows"'
             steps.insert(0, f"step{step} AS (\n{_select(lines or ['1'], source)}\n)")
         outputs = [f"{expression} AS {quoted(name)}" for name, expression in columns.items()]
         return f"WITH {', '.join(steps)}\n{_select(outputs, f'step{last}')}"
