@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.harness import show
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables.sample import sample_schema
 from fedxai_security.audit.verify.bundle import read_bundle
@@ -63,8 +64,8 @@ def run(quick: bool = False) -> str:
             "## Verifying the log, and the report",
             "",
             "Default private jobs on the sample, verified with every client's head. Times are the "
-            "CPU time of the whole command, start-up included; the report verifies too. No time is "
-            "required. The floor is what checking the ECDSA signatures alone takes.",
+            "CPU time of the whole command, start-up included; the report verifies too. The floor "
+            "is what checking the ECDSA signatures alone takes.",
             "",
             "| Clients | Jobs | Signatures | Bundle | Floor | `audit verify` | `audit report` |",
             "|---|---|---|---|---|---|---|",
@@ -75,4 +76,4 @@ def run(quick: bool = False) -> str:
 
 
 if __name__ == "__main__":
-    print(run("--quick" in sys.argv))
+    show(run)
