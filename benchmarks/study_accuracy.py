@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -212,16 +213,16 @@ def comparing() -> str:
         cells, wrong = [], 0
         for factor in FACTORS:
             found = 0
-            for turn, place in enumerate(numbers):
+            for turn, place in product(range(3), numbers):
                 changed = [site.copy() for site in sites]
-                changed[turn % 3][:, place] *= factor
+                changed[turn][:, place] *= factor
                 flags = flagged(schema, changed)
-                found += schema.inputs[place].name in flags.pop(turn % 3)
+                found += schema.inputs[place].name in flags.pop(turn)
                 wrong += sum(map(bool, flags))
                 if "-v" in sys.argv and any(flags):
-                    print(label, factor, schema.inputs[place].name, flags)
-            cells.append(f"{found} of {len(numbers)}")
-        others = 2 * len(numbers) * len(FACTORS)
+                    print(label, factor, turn, schema.inputs[place].name, flags)
+            cells.append(f"{found} of {3 * len(numbers)}")
+        others = 6 * len(numbers) * len(FACTORS)
         lines.append([label, f"{sum(map(bool, honest)) + wrong} of {len(honest) + others}", *cells])
     return table(["Sites", "Honest sites flagged", *(f"x {factor:g}" for factor in FACTORS)], lines)
 

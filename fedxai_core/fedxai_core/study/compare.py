@@ -1,9 +1,12 @@
 """A site's own rows against a released summary: are they in the same units, and spelt alike?
 
-The summary holds the site's rows too, which drag its mean and its outer quartiles along, so the
-test is on medians. Sites differ honestly, even twofold, but then their values still overlap. So a
-number is flagged only if its median is some factor off and the overall median lies far out among
-the site's values: the smaller the factor, the further out. The noise counts in the site's favour.
+The summary holds the site's own rows too, as a part w of all. So at the overall quartile of rank p,
+where this site's distribution function is F, that of the other sites is G = (p - w F) / (1 - w).
+
+Sites differ honestly, even threefold, but then their values still overlap. So a number is flagged
+only if its median is some factor from the others', and the overall median lies far out among the
+site's values: the smaller the factor, the further out. A large site in other units drags the
+overall median away from the honest ones too, but G shows that those have company.
 """
 
 import math
@@ -22,7 +25,12 @@ from fedxai_core.tables.review import reading
 from fedxai_core.tables.table import Table
 
 # Pairs of a factor, and the most of the site's values that may lie beyond the overall median.
-_APART = ((1.5, 0.01), (2.0, 0.025), (3.0, 0.08), (5.0, 0.2), (20.0, 0.4))
+_APART = ((1.6, 0.01), (2.0, 0.02), (4.5, 0.1), (6.0, 0.25), (20.0, 0.4))
+# Beyond the overall quartile on its side, a site has company if G is this part of F.
+_COMPANY = 0.15
+# A site's own rows are taken to shrink the logarithm of its factor by no more than this.
+_MOST_DRAG = 2
+_RANKS = np.array([0.25, 0.5, 0.75])
 # Where the median is no measure of size, the spreads must differ by this factor.
 _SPREADS_APART = 8.0
 _FEWEST_VALUES = 20
@@ -74,8 +82,9 @@ class Comparison(Document, frozen=True, kw_only=True):
         return [Section(title, [Grid(rows, "<>><")]), Section("Findings", found)]
 
 
-def compare_rows(table: Table, summary: Summary) -> Comparison:
-    """`table` has the columns that `summary` describes, and only rows that pass its filter."""
+def compare_rows(table: Table, summary: Summary, repeats: float = 1.0) -> Comparison:
+    """`table` has the columns that `summary` describes, and only rows that pass its filter.
+    A person has `repeats` of them."""
     columns = summary.schema.inputs
     table.require_for_owner([source.name for source in sources_of(columns)])
     lines, flags, unchecked = [], {}, []
@@ -89,7 +98,11 @@ def compare_rows(table: Table, summary: Summary) -> Comparison:
         if len(known) < _FEWEST_VALUES or not (overall.quartiles or overall.shares):
             unchecked += [] if flag else [column.name]
         elif not flag and not column.date:
-            flag = _spelling(column, known, overall) if column.levels else _units(known, overall)
+            present = summary.groups[0].rows.value * (1 - getattr(overall.blanks, "value", 0))
+            part = min(len(known) / repeats / max(present, 1), 0.9)
+            flag = (
+                _spelling(column, known, overall) if column.levels else _units(known, part, overall)
+            )
         if flag:
             flags[column.name] = flag
     return Comparison(rows=len(table), flags=flags, unchecked=tuple(unchecked), lines=tuple(lines))
@@ -102,7 +115,7 @@ def _own_figures(column: Column, known: Floats, rows: int) -> list[float | None]
         return [*[None] * count, blanks]
     if column.levels:
         return [*(np.bincount(known.astype(int), minlength=count) / len(known)).tolist(), blanks]
-    quartiles = np.quantile(known, [0.25, 0.5, 0.75], method="inverted_cdf").tolist()
+    quartiles = np.quantile(known, _RANKS, method="inverted_cdf").tolist()
     return [float(known.mean()), float(known.std()), *quartiles, blanks]
 
 
@@ -138,21 +151,18 @@ def _spelling(column: Column, known: Floats, overall: Figures) -> str | None:
     return None
 
 
-def _units(known: Floats, overall: Figures) -> str | None:
+def _units(known: Floats, part: float, overall: Figures) -> str | None:
+    """The site has this `part` of all values."""
     assert overall.quartiles is not None
     lower, middle, upper = overall.quartiles
-    first, median, third = np.quantile(known, [0.25, 0.5, 0.75]).tolist()
+    first, median, third = np.quantile(known, _RANKS).tolist()
     advice = "If that is another unit, convert it with `factor` in the catalogue"
-    if first * third >= 0 and median * middle.low > 0 and median * middle.high > 0:
-        nearest = min(max(median, middle.low), middle.high)
-        beyond = np.mean(known <= nearest if nearest < median else known >= nearest)
-        factor = max(median / nearest, nearest / median)
-        if any(factor >= least and beyond <= most for least, most in _APART):
-            return (
-                f"the median here, {figure(median, 3)}, is {figure(median / middle.value, 3)} "
-                f"times that of all sites. {advice}"
-            )
-        return None
+    if first * third >= 0 and median * middle.value > 0:
+        sign = 1 if median > 0 else -1
+        quartiles = sign * np.array([one.value for one in overall.quartiles[::sign]])
+        factor = _factor(sign * known, part, quartiles)
+        text = f"the values here are about {figure(factor, 2)} times those of the other sites"
+        return f"{text}. {advice}" if factor != 1 else None
     # Around 0, or mostly 0. One site's large values widen the overall range of the middle half, so
     # only the half of it that is the narrower is taken for too wide.
     widest = upper.high - lower.low
@@ -162,3 +172,23 @@ def _units(known: Floats, overall: Figures) -> str | None:
         ratio = own / ((upper.value - lower.value) or math.inf)
         return f"the spread here is {figure(ratio, 3)} times that of all sites. {advice}"
     return None
+
+
+def _factor(known: Floats, part: float, quartiles: Floats) -> float:
+    """The site's median over the others', or 1 if the site is not plainly apart from them. Both its
+    median and the overall one are positive."""
+    first, median, third = np.quantile(known, _RANKS).tolist()
+    own = np.array([(known < q).mean() + (known == q).mean() / 2 for q in quartiles])
+    others = np.maximum.accumulate(((_RANKS - part * own) / (1 - part)).clip(0, 1))
+    positive = quartiles > 0
+    factor = median / math.exp(np.interp(0.5, others[positive], np.log(quartiles[positive])))
+    high = median > quartiles[1]
+    outer, company = (1 - own[2], 1 - others[2]) if high else (own[0], others[0])
+    dragged = quartiles[2] * first > 1.5 * quartiles[0] * third
+    if dragged and outer < 0.9 and company > _COMPANY * outer:
+        return 1.0
+    # Of the others, half may be one site in other units, so their median counts only so far.
+    overall = max(median / quartiles[1], quartiles[1] / median)
+    apart = min(max(factor, 1 / factor), overall**_MOST_DRAG)
+    beyond = own[1] if high else 1 - own[1]
+    return factor if any(apart >= least and beyond <= most for least, most in _APART) else 1.0

@@ -45,6 +45,8 @@ _HIDDEN_BINS, _SHOWN, _KEPT = 3, 1.5, (0.2, 0.4)
 # A model fits its training rows better, so their excess is trusted only to within this part.
 # Noise keeps it from fitting them much better.
 _TRUST, _NOISED_TRUST = 0.3, 0.08
+# A model is overfitted if this top part of its losses is this many times as full in the holdout.
+_TOP, _MORE = 0.05, 1.5
 # A mean is given once its rows are this many deviations of their noise.
 _DEVIATIONS = 4
 # The first loss, less the second, less their difference, is 0.
@@ -89,21 +91,24 @@ def scored(model: Model, schema: Schema) -> Scored:
 
 class _Sizes(NamedTuple):
     """The distribution of |q|, as `values` with `weights` that add up to 1. `held` is the largest
-    that shows in the holdout."""
+    that shows in the holdout. The training rows' losses are `alike`, or say nothing of its tail."""
 
     values: Floats
     weights: Floats
     held: float
+    alike: bool
 
     @classmethod
     def of(cls, edges: Floats, sides: Floats, noise: float) -> "_Sizes":
-        """From the counts of both sides. With noise, the training rows stand in for the holdout."""
-        tops, counts = np.append(edges, 2 * edges[-1]), sides[0 if noise else 1]
+        """From the counts of both sides. With noise, the training rows stand in for the holdout,
+        unless their losses are plainly smaller."""
+        alike = bool(noise) and not _overfitted(sides, noise)
+        tops, counts = np.append(edges, 2 * edges[-1]), sides[0 if alike else 1]
         require(counts.max() > 3 * noise, "there are too few rows to evaluate on at this epsilon")
         # Rows crowd to the low end of the far bins.
         values = 0.6 * np.append(0, edges) + 0.4 * tops
         if not noise:
-            return cls(values, counts / counts.sum(), float(tops[counts > 0].max()))
+            return cls(values, counts / counts.sum(), float(tops[counts > 0].max()), alike)
         fullest = int(counts.argmax())
         shown = showing(counts / noise, fullest)
         held = tops[showing(sides[1] / noise, min(fullest, int(sides[1].argmax()))) - 1]
@@ -114,11 +119,15 @@ class _Sizes(NamedTuple):
         hidden = min(last * kept, _SHOWN * noise) * kept ** (steps - 1)
         weights = np.r_[counts[:shown].clip(0), hidden]
         values = np.r_[values[:shown], values[shown - 1] * 2.0**steps]
-        return cls(values, weights / weights.sum(), float(held) / 2)
+        return cls(values, weights / weights.sum(), float(held) / 2, alike)
 
     def excess(self, cap: float) -> float:
         """The mean of (|q| - cap)+^2."""
         return float(self.weights @ (self.values - cap).clip(0) ** 2)
+
+    def unseen(self, cap: float) -> float:
+        """The mean of (|q| - cap)+ that the training rows do not make up for."""
+        return 0.0 if self.alike else float(self.weights @ (self.values - cap).clip(0))
 
     def cap(self, rows: float, noise: float) -> float:
         """For `rows` holdout rows, and a sum with this `noise`."""
@@ -126,6 +135,15 @@ class _Sizes(NamedTuple):
         while noise and _NOISE_OVER_TAIL * math.sqrt(self.excess(cap) * rows) > noise * cap:
             cap *= 1.1
         return cap
+
+
+def _overfitted(sides: Floats, noise: float) -> bool:
+    """Whether far more of the holdout than of the training rows have a large loss."""
+    rows = sides.sum(axis=1).clip(1)
+    beyond = np.cumsum(sides[:, ::-1], axis=1) / rows[:, None]
+    place = int((beyond[0] > _TOP).argmax())
+    doubt = noise * math.sqrt(place + 1) / rows[1]
+    return bool(beyond[1, place] > _MORE * beyond[0, place] + 3 * doubt)
 
 
 def _unit(model: Model) -> float:
@@ -177,7 +195,8 @@ def evaluate(spec: JobSpec, context: Context, models: Sequence[Model]) -> Learne
         spread = (size / level) ** 2 / rows.value
         tails = spread * np.array([one.excess(cap) for one, cap in zip(sizes, caps, strict=True)])
         sampling = spread * np.array([one.excess(0) for one in sizes]) - means**2 / rows.value
-        variances = blurs + doubts + np.array([tails, np.maximum(sampling, tails)])
+        unseen = size / level * np.array([s.unseen(c) for s, c in zip(sizes, caps, strict=True)])
+        variances = blurs + doubts + unseen**2 + np.array([tails, np.maximum(sampling, tails)])
         losses = [
             Loss(*(estimate(scale * mean, scale * deviation, least) for deviation in deviations))
             for mean, deviations, least in zip(

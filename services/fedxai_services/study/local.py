@@ -82,7 +82,7 @@ def compare(
     client would read it. In its place, `config` is a client's configuration file.
     """
     summary = summary if isinstance(summary, Summary) else load_summary(summary)
-    table = _own(data, catalogue, config, read).table
+    table, repeats = _own(data, catalogue, config, read)
     table.require_for_owner([test.column for test in summary.filter])
     for test in summary.filter:
         kind: Kind = "category" if test.levels else "date" if test.date else "number"
@@ -90,7 +90,7 @@ def compare(
         passes = row_test(Offer(columns=(column,), slots=1, unit="row"), test)
         table = table.take(passes(table.read(column.column)[None]))
     require(len(table), "no row here passes the summary's filter" if summary.filter else "no rows")
-    return compare_rows(table, summary)
+    return compare_rows(table, summary, repeats)
 
 
 def score(
