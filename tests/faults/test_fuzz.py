@@ -41,6 +41,7 @@ SCHEMA = SCHEMAS["number"]
 PRIVATE, EXACT = JobSpec(SCHEMA), JobSpec(SCHEMA, exact=True)
 SPECS = [
     *(replace(EXACT, rules=RuleOptions(kind, max_rules=4)) for kind in ("grown", "clustered")),
+    replace(EXACT, method="additive"),
     replace(EXACT, method="merge", rules=RuleOptions(max_rules=4)),
     replace(EXACT, method="fedavg", network=NetworkOptions(widths=(3,), rounds=1)),
 ]
@@ -111,13 +112,9 @@ def real():
     rows, queries = rows_of(900), {}
 
     def answer(ask):
-        for query in (ask.query, *getattr(ask.query, "parts", ())):
-            queries[query.kind] = pack(ask.query if query is ask.query else one(ask.query, query))
+        queries[ask.query.kind] = pack(ask.query)
         values = ask.query.total(rows if ask.query.sees_holdout else rows[~rows.holdout])
         return Sums(values, [0.0] * len(values), 3)
-
-    def one(batch, part):
-        return replace(batch, parts=(part,))
 
     models = [encode_model(drive(learn(spec, Context(0.0, 3)), answer)) for spec in SPECS]
     queries |= {kind.__name__.lower(): pack(asked(kind)[0][1]) for kind in ROW_QUERIES}

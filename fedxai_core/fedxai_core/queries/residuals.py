@@ -113,7 +113,7 @@ class Errors(_OfErrors, frozen=True):
         loss, bands = self.predictor.loss, 2 * (len(self.bands) + 1)
         blocks = [
             Block((2 * (len(self.edges) + 1), 1, 1), share=0.42),
-            Block((2, 2, 1), share=0.48),
+            Block((2, 2, 1), share=0.8 if loss.outcome == "binary" else 0.48),
             Block((2, 2, 1), share=0.1),
         ]
         if loss.categorical:

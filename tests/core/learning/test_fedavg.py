@@ -5,11 +5,13 @@ from msgspec.structs import replace
 from fedxai_core.codec import pack
 from fedxai_core.errors import FedxaiError
 from fedxai_core.learning.base import Checkpoint, Context, Sums, run_local
+from fedxai_core.learning.job import learn
 from fedxai_core.learning.methods import fedavg
 from fedxai_core.queries.registry import decode_query
 from fedxai_core.queries.train import Train
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec, NetworkOptions
+from tests.security.privacy.asked import SCHEMAS, ordinary_rows
 
 pytest.importorskip("torch")
 
@@ -53,6 +55,25 @@ def test_it_learns_in_any_units_with_categories_gaps_and_an_empty_client():
     assert unexplained(fit) < 0.05
     assert len(fit.centres) > 1
     assert fit.centres.shape[1] == len(SCHEMA.inputs)
+
+
+@pytest.mark.parametrize("outcome", ["binary", "classes", "amount"])
+def test_it_learns_every_outcome_and_keeps_the_mean(outcome):
+    schema, rng = SCHEMAS[outcome], np.random.default_rng(2)
+    rows, fresh = ordinary_rows(schema, 3000, rng), ordinary_rows(schema, 3000, rng)
+    spec = JobSpec(schema, "fedavg", exact=True, network=NetworkOptions((24,), 40))
+    model = run_local(learn(spec, Context()), [rows])
+    loss, scores = model.predictor.loss, model.predictor.scores
+    assert model.headline.value < 0.75 * model.headline.baseline
+    observed, expected = loss.observed(fresh), loss.expected(scores(fresh.x), fresh)
+    assert expected.mean(axis=0) == pytest.approx(observed.mean(axis=0), rel=0.08)
+
+
+def test_predictions_stay_near_the_target_however_wild_the_inputs():
+    rows = table(600)
+    predictor = run_local(learner(1, rounds=10), [rows]).predictor
+    predictions = predictor.predict(np.array([[1e9, 1e30, 0, 7], [-1e9, 1e30, 1, 7]]))
+    assert np.abs(predictions - rows.y.mean()).max() < 1.5 * np.ptp(rows.y)
 
 
 def test_server_momentum_helps_unlike_clients():

@@ -1,4 +1,4 @@
-"""`merge` and `fedavg` through real gates, masks and ledgers."""
+"""`merge`, `additive` and `fedavg` through real gates, masks and ledgers."""
 
 from contextlib import closing
 
@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from fedxai_core.errors import FedxaiError
 from fedxai_core.learning.base import Context, run_local
 from fedxai_core.learning.job import learn
+from fedxai_core.schema import Rows
 from fedxai_core.spec import NetworkOptions
 from tests.security.harness import EXACT, PRIVATE, Group, some_rows, train_under_masks
+from tests.security.privacy.asked import SCHEMAS, ordinary_rows
 
 PARTS = [some_rows(count, seed=count) for count in (0, 4, 80, 150, 300)]
 SMALL = NetworkOptions(widths=(8,), rounds=5, local_steps=3)
@@ -29,6 +31,17 @@ def test_merge_under_masks_equals_merge_in_the_clear(tmp_path, row_floor):
         assert ours.antecedent == theirs.antecedent
         numbers = [np.r_[r.intercept, r.coefficients, r.weight, r.rows] for r in (ours, theirs)]
         np.testing.assert_allclose(*numbers, rtol=1e-9)
+
+
+@pytest.mark.parametrize("outcome", SCHEMAS)
+def test_additive_under_masks_equals_additive_on_pooled_rows(tmp_path, outcome):
+    spec = replace(EXACT, schema=SCHEMAS[outcome], method="additive")
+    rows = ordinary_rows(spec.schema, 1500, np.random.default_rng(0))
+    rows = Rows(rows.x, rows.y, exposure=rows.exposure)
+    masked = train_under_masks(tmp_path, spec, [rows[:3], rows[3:900], rows[900:]]).predictor
+    pooled = run_local(learn(spec, Context()), [rows]).predictor
+    assert pooled.pairs and [t.axes for t in masked.terms] == [t.axes for t in pooled.terms]
+    np.testing.assert_allclose(masked.scores(rows.x), pooled.scores(rows.x), atol=0.011)
 
 
 def test_fedavg_under_masks_equals_fedavg_in_the_clear(tmp_path):

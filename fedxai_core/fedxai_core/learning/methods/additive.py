@@ -85,6 +85,8 @@ class _Growth:
     matrix, has about `columns` columns at most."""
 
     def __init__(self, fitted: solver.Solver, parts: list[Part], floor: int, columns: int) -> None:
+        # Half of the independent rows are left to tell how large the residuals are.
+        columns = min(columns, int(fitted.rows.sum() / fitted.repeats / 2.2))
         self._solver, self._floor, self._columns = fitted, floor, columns
         self._scale, size = fitted.scale, fitted.scale.frame.size
         self._twins = screening.twins(fitted, parts)

@@ -29,7 +29,7 @@ STEP = "evaluate"
 _SIZES_SHARE = 0.25
 _MOST_BINS = 100
 # The cap goes out as far as keeps the noise on the mean deviance below this part of it.
-_TOLERANCE = 0.03
+_TOLERANCE = 0.015
 # In deviations of noise. The cap is meant to have about 3 beyond it. With this many, it has missed
 # a tail that was spread too thin to show, and the error would be flattered.
 _MOST_BEYOND = 7
@@ -69,7 +69,10 @@ def evaluate(fit: Fit, context: Context) -> Learner[tuple[Quality | None, Leakag
     sampling = Sampling(None, sides[1].sum() / held) if exact else Sampling(_gap(context, rows))
     leakage = measure_leakage(*(Histogram(s, sums.noise[0], sampling.repeats) for s in sides))
     kurtoses = [_kurtosis(counts[i], caps[i] / unit) for i in (0, 1)]
-    return _quality(query, sums, sampling, kurtoses), leakage
+    halfway = rows - float(
+        np.interp(math.log(caps[0] / unit / 2), np.log(_TOPS), counts[0].cumsum())
+    )
+    return _quality(query, sums, sampling, kurtoses, 0.0 if exact else halfway), leakage
 
 
 def caveats(quality: Quality | None) -> tuple[str, ...]:
@@ -88,9 +91,9 @@ def caveats(quality: Quality | None) -> tuple[str, ...]:
 
 
 def _gap(context: Context, rows: float) -> float:
-    """A model of p weights flatters its training rows by about 2 p / rows, and few here have over
-    300. Noise bounds that too: a model cannot fit what it cannot see."""
-    return max(0.02, min(600 / rows, 0.3 / context.noise))
+    """A model of p weights flatters its training rows by about 2 p / rows, and few private ones
+    have over 100 in effect. Noise bounds that too: a model cannot fit what it cannot see."""
+    return max(0.02, min(200 / rows, 0.3 / context.noise))
 
 
 def _occupied(sums: Sums, block: int) -> Floats:
@@ -152,6 +155,13 @@ def _cap(counts: Floats, noise: float, next_noise: float) -> float:
     return max(visible, math.sqrt(_TOLERANCE * (counts @ (_TOPS / 1.5) ** 2) / next_noise))
 
 
+def _excess(ratio: float) -> float:
+    """How far the squared errors beyond the cap exceed its square, as a part of it. A Pareto tail
+    of index a has 2^a times as many rows beyond half the cap, which is `ratio`, and gives
+    2 / (a - 2). Too few rows show for an index outside 3 to 6 to be believed."""
+    return 2 / (math.log2(min(max(ratio, 2**3), 2**6)) - 2)
+
+
 def _fences(model: Floats, baseline: Floats) -> Floats:
     """As in training, only what is FENCE times beyond the body of the rows is left out. Each cap
     is the largest error within that, which keeps the most digits in the sum."""
@@ -162,9 +172,11 @@ def _fences(model: Floats, baseline: Floats) -> Floats:
 
 
 def _quality(
-    query: Errors, sums: Sums, sampling: Sampling, kurtoses: list[float]
+    query: Errors, sums: Sums, sampling: Sampling, kurtoses: list[float], halfway: float
 ) -> Quality | None:
+    """`halfway` rows are off by more than half of the cap."""
     loss, cap, noise = query.predictor.loss, query.caps[0], sums.noise[0]
+    capped = bool(noise) and not (loss.categorical and cap >= _WORST_GUESS)
     sides, rows = sums.values[0].reshape(2, -1), round(sums.values[1][1].sum())
     model, baseline = (
         sampling.mean(sums.values[i], sums.noise[i], kurtoses[i - 1]) for i in (1, 2)
@@ -175,10 +187,10 @@ def _quality(
             return None
         if baseline.value <= baseline.margin:
             return None
-        # A row beyond the cap is taken to lie half a squared cap further out, give or take as much.
-        unseen = (
-            max(beyond, noise) / (2 * sides[0].sum()) * (cap < _WORST_GUESS or not loss.categorical)
-        )
+        # Rows beyond the cap lie further out than they count, give or take as much.
+        # A cap of four times the usual error lies in the tail, whose shape then shows how far.
+        seen, far = max(beyond, noise), model.value < 1 / 4**2 and not loss.categorical
+        unseen = (_excess(halfway / seen) if far else 0.5) * seen / sides[0].sum() * capped
         variance = model.variance + unseen**2
         # Noise must not pass a model off as perfect, so the figure is at least one deviation of it.
         model = Figure(max(model.value + unseen * (beyond > 2 * noise), variance**0.5), variance)
@@ -197,7 +209,6 @@ def _quality(
         right, usual = sampling.mean(sums.values[3], sums.noise[3]), loss.mean(query.baseline[None])
         commonest = float(usual.max() if loss.outputs > 1 else max(usual.item(), 1 - usual.item()))
         measures.append(Measure("accuracy", max(0.0, right.value), right.margin, commonest))
-    capped = noise and not (loss.categorical and cap >= _WORST_GUESS)
     return Quality(
         rows,
         tuple(measure for measure in measures if math.isfinite(measure.margin)),

@@ -83,7 +83,8 @@ def proposed(
     strongest input is tried even with those that matter little alone. No `barred` input is in any,
     nor the weaker of two that are `alike`."""
     effort, marginals = _NOISED if solver.noise else _EXACT, solver.scale.marginals
-    cells = min(effort.cells, solver.scale.rows / (solver.noise or 1) / effort.rows)
+    rows = min(solver.scale.rows, solver.rows.sum() / solver.repeats)
+    cells = min(effort.cells, rows / (solver.noise or 1) / effort.rows)
     if solver.noise and cells < 6:
         return []
     inputs: list[int] = []

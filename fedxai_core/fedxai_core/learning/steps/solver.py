@@ -343,11 +343,11 @@ class Solver:
 
 
 def _repeats(totals: Floats, noise: float, squares: float) -> float:
-    """The clusters' squared totals over the rows' squared terms, which is 1 for independent rows,
-    less two standard errors."""
-    observed = float((totals**2).sum())
-    least = observed * (1 - 2 * math.sqrt(2 / CLUSTERS)) - CLUSTERS * noise**2
-    return max(1.0, least / squares) if squares > 0 else 1.0
+    """The clusters' squared totals over the rows' squared terms, which is 1 for independent rows.
+    It counts only if it is two standard errors above that."""
+    observed, blur = float((totals**2).sum()), CLUSTERS * noise**2
+    least = observed * (1 - 2 * math.sqrt(2 / CLUSTERS)) - blur
+    return (observed - blur) / squares if least > squares > 0 else 1.0
 
 
 def fit_linear(

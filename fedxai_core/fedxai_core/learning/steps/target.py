@@ -82,7 +82,10 @@ def describe(schema: Schema, scale: Scale, context: Context, share: float) -> Le
     exposure = scale.marginals[-1] if schema.exposure else None
     fence = None
     if not context.noise:
-        wide = FENCE * (high - low or abs(mean) or 1.0)
+        if high == low or scale.rows < 4 * marginal.fewest:
+            # The row floor has left too little of the range to tell what is far from it.
+            deviation = reach = max(high - low, abs(mean)) or 1.0
+        wide = FENCE * reach
         fence = Fence(low - wide, high + wide, (FENCE + 1) * exposure.high if exposure else 1.0)
     if amount:
         mean = max(mean, deviation / scale.rows)
