@@ -110,14 +110,23 @@ def test_repeated_rows_are_not_learnt_by_heart():
     assert rmse(model, x[300:], y[300:]) < 1.15
 
 
+@MODES
+def test_rows_that_are_equal_by_chance_are_not_taken_for_repeats(exact):
+    rng = np.random.default_rng(6)
+    x = rng.integers(0, 2, (8000, 2)).astype(float)
+    risks = np.where(x[:, 0] == x[:, 1], 0.2, 0.6)
+    schema = Schema(Column("y", ("no", "yes")), (Column("a", ("p", "q")), Column("b")))
+    assert rmse(fitted(schema, Rows(x, 1.0 * (rng.random(8000) < risks)), exact), x, risks) < 0.04
+
+
 def test_no_cell_of_an_exact_model_shows_fewer_persons_than_the_floor():
-    """Nine persons with forty rows each have a level of their own, and an odd target."""
+    """Nine persons with four rows each have a level of their own, and an odd target."""
     rng = np.random.default_rng(5)
-    persons = np.r_[np.repeat(np.arange(9), 40), np.arange(9, 3009)].astype(np.uint64)
+    persons = np.r_[np.repeat(np.arange(9), 4), np.arange(9, 3009)].astype(np.uint64)
     x = np.c_[rng.normal(size=(len(persons), 2)), np.where(persons < 9, 2, persons % 2)]
     y = x[:, 0] * x[:, 1] + x[:, 2] + 4 * (persons < 9) + rng.normal(0, 0.3, len(x))
     schema = Schema(Column("y"), (Column("a"), Column("b"), Column("ward", ("p", "q", "r"))))
-    rows = Rows(x, y, persons=persons, person_rows=np.where(persons < 9, 40, 1))
+    rows = Rows(x, y, persons=persons, person_rows=np.where(persons < 9, 4, 1))
     predictor = fitted(schema, rows, exact=True).predictor
     counts = np.concatenate([term.rows.ravel() for term in predictor.terms])
     assert predictor.pairs and counts[counts > 0].min() >= limits.ROW_FLOOR

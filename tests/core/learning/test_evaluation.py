@@ -96,7 +96,7 @@ def test_a_rare_failure_of_a_precise_model_counts_in_full():
     rng = np.random.default_rng(3)
     rows = rows_with(rng.normal(0, 1e-3, 5000), rng)
     rows.y[np.flatnonzero(rows.holdout)[:2]] += 3
-    assert measure(rows)[0].mse == pytest.approx(holdout_rmse(rows))
+    assert measure(rows)[0].headline.value == pytest.approx(holdout_rmse(rows))
 
 
 @pytest.mark.parametrize("held", [0, 9, 10])
@@ -218,7 +218,7 @@ def test_exact_measures_are_those_of_scikit_learn(loss):
     assert {m.name: m.value for m in quality.measures} == pytest.approx(
         truth(rows.holdout), abs=5e-4
     )
-    assert leakage.auc.low < 0.5 < leakage.auc.high
+    assert leakage.auc.value == pytest.approx(0.5, abs=0.025)
 
 
 @LOSSES

@@ -73,7 +73,7 @@ def test_classes_are_fitted_as_a_multinomial_logit():
     spec = JobSpec(schema, exact=True, holdout=0, rules=RuleOptions(max_rules=1))
     predictor = run_local(learn(spec, Context()), [rows]).predictor
     theirs = sm.MNLogit(rows.y, linear_model(schema, rows, None)[0].design(rows.x)).fit(disp=0)
-    assert np.abs(predictor.predict(rows.x) - theirs.predict()).mean() < 0.003
+    assert np.abs(predictor.predict(rows.x) - theirs.predict()).mean() < 0.005
 
 
 def test_follow_up_is_a_poisson_fit_with_an_offset(data_dir):

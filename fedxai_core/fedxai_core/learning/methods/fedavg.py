@@ -28,12 +28,13 @@ _SGD_NOISE = 0.55
 
 
 def plan(spec: JobSpec) -> dict[str, float]:
+    """What the first steps leave unused goes to the check."""
     layer_shapes(spec.schema.width, spec.network.widths, Loss.of(spec.schema).outputs)
     return dict(_SHARES)
 
 
 def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
-    found = yield from scale.find_scale(spec, context, _SHARES[scale.STEP])
+    found = yield from scale.find_scale(spec, context, plan(spec)[scale.STEP])
     aim = yield from target.describe(spec.schema, found, context, _SHARES[target.STEP])
     # It takes no step, and stands for the constant model in the release check.
     constant = Solver(LocalLinear(found.frame), aim, found, context)
@@ -41,7 +42,8 @@ def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
         _first_query(spec.network, context, found, aim), spec.network, context
     )
     candidates = _untrained(found.frame, aim, ()), network
-    verdict = yield from release.release(candidates, constant, (0, 0))
+    spare = 1 - found.spent - aim.spent - release.release_share(constant)
+    verdict = yield from release.release(candidates, constant, (0, 0), spare=spare)
     network = candidates[verdict.index].shifted(verdict.shift)
     network.weights[:] = network.weights.astype(np.float32)  # which the model file holds compactly
     notes = found.notes + verdict.notes

@@ -31,6 +31,9 @@ class Lengths:
         Only its first bin is filled up. If `rows` is too high, by noise or because a client has
         left, filling the others would invent far rows, and the clip would run away after them.
         """
+        # So would noise in the far bins. Past the last that stands out, only the next one counts.
+        last = np.flatnonzero(noised >= min(3 * noise, noised.max()))[-1]
+        noised = np.where(np.arange(len(noised)) <= last + (noised > noise), noised, 0)
         excess = (np.cumsum(np.sort(noised)[::-1]) - rows) / np.arange(1, len(noised) + 1)
         counts = (noised - excess.max(initial=0)).clip(0)
         counts[0] += rows - counts.sum()
@@ -62,7 +65,7 @@ class Lengths:
         A few far rows that all pull one way cost more than the balance assumes. So the clip goes
         out to them for as long as the noise adds under a twentieth to the residuals' deviation.
         """
-        balanced = self.exceeded_by(min(noise * size * groups, self.rows / 2))
+        balanced = self.exceeded_by(min(max(noise * size * groups, self.noise), self.rows / 2))
         blur = noise * math.sqrt(size) * groups
         far = self.exceeded_by(max(blur, 3 * self.noise))
         affordable = 0.05 * math.sqrt(self.mean_square() / size) * self.rows / blur

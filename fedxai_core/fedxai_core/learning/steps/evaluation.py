@@ -29,7 +29,7 @@ STEP = "evaluate"
 _SIZES_SHARE = 0.25
 _MOST_BINS = 100
 # The cap goes out as far as keeps the noise on the mean deviance below this part of it.
-_TOLERANCE = 0.015
+_TOLERANCE = 0.005
 # In deviations of noise. The cap is meant to have about 3 beyond it. With this many, it has missed
 # a tail that was spread too thin to show, and the error would be flattered.
 _MOST_BEYOND = 7

@@ -67,12 +67,14 @@ def release(
     solver: Solver,
     parameters: Sequence[float],
     expected: float = 0.0,
+    spare: float = 0.0,
 ) -> Learner[Verdict]:
     """Chooses among `candidates`: the constant model, the linear one, and any richer one.
 
     `parameters` is the effective number of weights that were fitted for each. `expected` is the
     deviance that the fit itself expects the last to save over the one before. That counts too, for
-    as much as the noise on the comparison could hide.
+    as much as the noise on the comparison could hide. The check may spend a `spare` share of
+    the budget on top of its own.
     """
     target, scale, count = solver.target, solver.scale, len(candidates)
     curvature = float(target.unit.sum())
@@ -97,7 +99,7 @@ def release(
     query = Contest(
         tuple(candidates), tuple(clips.tolist()), sizes, tuple(caps.tolist()), target.fence
     )
-    sums = yield scale.ask(query, STEP, _CHECK_SHARE)
+    sums = yield scale.ask(query, STEP, _CHECK_SHARE + spare)
 
     rows = float(solver.rows.sum())
     shifts = [

@@ -25,10 +25,11 @@ from fedxai_core.codec import Floats, Ints
 from fedxai_core.learning.base import Context, Learner, Sums
 from fedxai_core.learning.steps.clipping import Lengths, gram_radius, level_clip
 from fedxai_core.learning.steps.evidence import Likelihood, Prior
+from fedxai_core.learning.steps.repeats import design_effect
 from fedxai_core.learning.steps.scale import Scale
 from fedxai_core.learning.steps.target import Target, describe
 from fedxai_core.learning.steps.tracking import Tracker, apply
-from fedxai_core.queries.derivatives import CLUSTERS, Derivatives, Design, Gradients, Iterate
+from fedxai_core.queries.derivatives import Derivatives, Design, Gradients, Iterate
 from fedxai_core.schema import Schema
 
 STEP = "linear"
@@ -246,7 +247,7 @@ class Solver:
             self.weights = (self.weights + self._last[1]) / 2
             return
         self._last = deviance, self.weights
-        self.repeats = _repeats(sums.values[3], 0.0, squares)
+        self.repeats = design_effect(sums.values[3], 0.0, squares, self.scale)
 
         # What least squares would leave of the residuals gives their variance without a prior.
         used = np.count_nonzero(np.einsum("...ii->...i", grams) > 1e-6)
@@ -276,7 +277,8 @@ class Solver:
         rows = float(self.rows.sum())
         lengths = Lengths.of(sums.values[1].ravel(), sums.noise[1], rows)
         if query.clustered:
-            self.repeats = _repeats(sums.values[-1], sums.noise[-1], rows * lengths.mean_square(1))
+            squares = rows * lengths.mean_square(1)
+            self.repeats = design_effect(sums.values[-1], sums.noise[-1], squares, self.scale)
         # From here on, a gradient is what it would be if no row had been clipped.
         gain, dispersion = clip, self.repeats
         if not self.loss.categorical:
@@ -299,8 +301,8 @@ class Solver:
         self.likelihood = Likelihood(precision, apply(precision, self.weights) + pull)
         self._tracked, step = self.weights, estimate(self.likelihood) - self.weights
         if self.loss.outcome != "number":
-            squares = np.einsum("ogi,ogi->og", step @ back.T, apply(slopes, step)) / self.rows
-            step /= np.sqrt(np.maximum(1, squares / _NOISED_STRIDE**2))[..., None]
+            moves = np.einsum("ogi,ogi->og", step @ back.T, apply(slopes, step)) / self.rows
+            step /= np.sqrt(np.maximum(1, moves / _NOISED_STRIDE**2))[..., None]
         self.weights = self.weights + step
         if not self.loss.categorical:
             left = 1 - self.deviance_of(step) / (rows * self.deviation**2 + 1e-300)
@@ -340,14 +342,6 @@ class Solver:
         level = max(spectrum[0, hidden].sum() / max(1, hidden.sum()), _BOLD * edge)
         change: Floats = axes[0] / np.sqrt(np.where(hidden, level, spectrum[0]).clip(1) / self.rows)
         return change
-
-
-def _repeats(totals: Floats, noise: float, squares: float) -> float:
-    """The clusters' squared totals over the rows' squared terms, which is 1 for independent rows.
-    It counts only if it is two standard errors above that."""
-    observed, blur = float((totals**2).sum()), CLUSTERS * noise**2
-    least = observed * (1 - 2 * math.sqrt(2 / CLUSTERS)) - blur
-    return (observed - blur) / squares if least > squares > 0 else 1.0
 
 
 def fit_linear(
