@@ -10,7 +10,7 @@ from fedxai_core.filters import Comparison
 from fedxai_core.offer import OfferedColumn
 from fedxai_core.schema import fold
 from fedxai_core.tables.dates import parse_date
-from fedxai_core.tables.numbers import LIMIT_SIGNS, parse_number
+from fedxai_core.tables.numbers import LIMIT, parse_number
 
 _RELATIONS: dict[str, Any] = {sign: sign for sign in ("<=", ">=", "<", ">")}
 _RELATIONS |= {"≤": "<=", "≥": ">=", "!=": "is not", "==": "is", "=": "is"}
@@ -62,7 +62,7 @@ def _comparison(column: OfferedColumn, relation: Any, operand: str) -> Compariso
     operand = _bare(operand)
     value = parse_date(operand) if column.kind == "date" else parse_number(operand)
     # "18,65" may be a list or a decimal, and "=> 18" would pass for "= 18".
-    if math.isnan(value) or "," in operand or operand[0] in LIMIT_SIGNS:
+    if math.isnan(value) or "," in operand or LIMIT.match(operand):
         example = "a date such as 2024-01-31" if column.kind == "date" else "a number such as 18.5"
         raise FedxaiError(f"{what} needs {example}, and not {operand!r}")
     return Comparison(column.name, relation, value, date=column.kind == "date")

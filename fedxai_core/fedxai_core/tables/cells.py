@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from fedxai_core.codec import Bools, Floats
 from fedxai_core.schema import Column, fold
 from fedxai_core.tables.dates import parse_date, spell_date
-from fedxai_core.tables.numbers import LIMIT_SIGNS, parse_number
+from fedxai_core.tables.numbers import LIMIT, parse_number
 from fedxai_core.tables.options import DateOrder, Mark
 
 Indices = NDArray[np.intp] | Bools | slice
@@ -60,7 +60,7 @@ def _cell(value: object, mark: Mark) -> tuple[float, str]:
         value = bytes(value).decode(errors="backslashreplace")
     word = tidy(str(value))
     number = parse_number(word, mark if isinstance(value, str) else ".")
-    plain = abs(number) < EXACT_BELOW and word[0] not in LIMIT_SIGNS and not PADDED.match(word)
+    plain = abs(number) < EXACT_BELOW and not (LIMIT.match(word) or PADDED.match(word))
     return number, "" if plain else word
 
 
@@ -158,7 +158,7 @@ class Cells:
         for text in sorted(listed, key=lambda text: not PADDED.match(text)):
             if self.kind == "date":
                 values[numbers == parse_date(text)] = listed[text]
-            elif text.lstrip()[:1] not in LIMIT_SIGNS:
+            elif not LIMIT.match(text):
                 values[numbers == TRUTH.get(fold(text), parse_number(text))] = listed[text]
         by_key = {fold(text): value for text, value in listed.items() if fold(text)}
         if by_key and len(self.words) > 1:

@@ -17,6 +17,8 @@ _WRITTEN = re.compile(
     r"(?:,? (\d\d?):(\d\d)(?::(\d\d))? ?([ap]m)?)?",
     re.ASCII,
 )
+# As SAS and Stata write them: 31JAN2024:14:30:00.
+_RUN_TOGETHER = re.compile(r"^(\d\d?)([a-z]{3})(\d{4})[: ]?", re.ASCII)
 _EITHER_WAY = re.compile(r"(\d\d?)[-/](\d\d?)[-/]\d{4}\b", re.ASCII)
 
 
@@ -31,7 +33,8 @@ def parse_date(text: str, order: DateOrder | None = None) -> float:
 
 
 def _written(text: str, order: DateOrder | None) -> datetime:
-    if not (match := _WRITTEN.fullmatch(text.lower())):
+    spaced = _RUN_TOGETHER.sub(r"\1 \2 \3 ", text.lower()).strip()
+    if not (match := _WRITTEN.fullmatch(spaced)):
         return datetime.fromisoformat(f"{text}-01" if len(text) == len("2024-01") else "")
     first, between, second, third, hour, minute, seconds, half = match.groups()
     if first.isdigit() and len(first) == 4:

@@ -13,7 +13,7 @@ from fedxai_core.formats import plural
 from fedxai_core.schema import fold
 from fedxai_core.tables.cells import Cells, tidy
 from fedxai_core.tables.dates import find_order
-from fedxai_core.tables.numbers import LIMIT_SIGNS, is_number
+from fedxai_core.tables.numbers import LIMIT, is_number
 from fedxai_core.tables.options import DateOrder, ReadOptions
 from fedxai_core.tables.table import Table
 
@@ -54,7 +54,7 @@ def find_header(head: Sequence[Sequence[str]], options: ReadOptions) -> int:
 
 def _is_value(cell: str) -> bool:
     """A column may be named >65."""
-    return is_number(cell) and tidy(cell)[0] not in LIMIT_SIGNS
+    return is_number(cell) and not LIMIT.match(cell)
 
 
 def names_in(head: Sequence[Sequence[str]], header: int, width: int) -> list[str]:

@@ -11,6 +11,8 @@ from fedxai_core.tables.options import Mark
 MARKS: tuple[Mark, Mark] = (".", ",")
 
 LIMIT_SIGNS = "<>≤≥"
+# A value at a limit: > 89, <=0.5 or 90+.
+LIMIT = re.compile(r"\s*+(?:[<>≤≥]=?(.*)|([\d.,]++) ?\+\s*$)")
 
 _UNIT = "[$€£¥%]? ?"
 _DRESSED = re.compile(
@@ -30,13 +32,13 @@ _TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MAR
 def parse_number(text: str, mark: Mark = ".") -> float:
     """The finite number that `text` spells with that decimal mark, or else NaN.
 
-    A value at a limit, such as > 89 or <0.5, is that limit.
+    A value at a limit, such as > 89, <0.5 or 90+, is that limit.
     """
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_TYPESET)
-    if (text := text.strip()) and text[0] in LIMIT_SIGNS:
-        text = text[1:].removeprefix("=").lstrip()
-    dressed = _DRESSED.fullmatch(text)
+    if limit := LIMIT.match(text):
+        text = limit[1] or limit[2] or ""
+    dressed = _DRESSED.fullmatch(text.strip())
     if not dressed or not _BODY[mark].fullmatch(body := dressed["body"].rstrip()):
         return math.nan
     number = float(re.sub(rf"[^\d{mark}eE+-]", "", body).replace(",", "."))

@@ -15,7 +15,7 @@ from fedxai_core.limits import ROW_FLOOR
 from fedxai_core.offer import Kind
 from fedxai_core.schema import Column, fold
 from fedxai_core.tables.cells import MISSING_WORDS, PADDED, Cells, spell
-from fedxai_core.tables.numbers import LIMIT_SIGNS
+from fedxai_core.tables.numbers import LIMIT
 
 _NINES = [10**digits - step for digits in range(2, 10) for step in (1, 0.1, 0.01)]
 MISSING_CODES = np.array([-1, -9, -200, *np.round(_NINES, 2), *-np.round(_NINES, 2)])
@@ -43,6 +43,7 @@ _QUANTITY_NAME = re.compile(r"\b(age|n|num|number|count|days|months|years?|time|
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|dob)|date .*")
 _TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}|\d\d?:\d\d")
 _AS_DATE = Column("date", date=True)
+_OR_MORE = re.compile(r".*\+$")
 _LETTERED = re.compile(r"[a-z]\d[\d.]+$")
 
 
@@ -139,7 +140,7 @@ class Profile:
     def is_constant(self) -> bool:
         words = np.unique(self.cells.keys, return_inverse=True)[1]
         texts = np.bincount(words[self.cells.codes[self.text]], minlength=1)
-        limits = self._matching(re.compile(f"[{LIMIT_SIGNS}]"))
+        limits = self._matching(LIMIT)
         if limits > self.known - self.few:
             return self.known - int(self._held[1:].max()) < self.few
         return self.known - int(max(self.counts.max(initial=0), texts.max())) < self.few
@@ -149,8 +150,9 @@ class Profile:
         """Numbers beside a common word, as in 1, 2 and 3+, are levels if they are few. So are
         limits with no plain number between them, as in <65 and >=65."""
         words = np.bincount(self.cells.codes[self.text].astype(np.intp), minlength=1)
-        plain = len(self.numbers) - self._matching(re.compile(f"[{LIMIT_SIGNS}]"))
-        if (words.max() >= ROW_FLOOR and len(self.values) <= 20) or plain < min(self.few, 3):
+        plain = len(self.numbers) - self._matching(LIMIT)
+        common = max(words.max(), self._matching(_OR_MORE)) >= ROW_FLOOR
+        if (common and len(self.values) <= 20) or plain < min(self.few, 3):
             return False
         return len(self.numbers) > self.known / 2
 
@@ -185,6 +187,9 @@ class Profile:
             return False
         if self.is_padded or np.mean(np.abs(np.diff(self.numbers)) == 1) > 0.9:
             return True
+        low, high = np.quantile(self.numbers, [0.01, 0.99])
+        if high - low < 1.2 * len(self.values) and len(self.values) > 0.98 * len(self.numbers):
+            return True  # a run of numbers, shuffled
         # Quantities differ in their number of digits, unlike phone and account numbers.
         digits = np.bincount(np.log10(self.numbers.clip(1)).astype(np.intp))
         return bool(digits[8:].max(initial=0) > 0.95 * len(self.numbers))

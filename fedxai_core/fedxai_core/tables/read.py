@@ -17,6 +17,7 @@ _AS_FOUND = ReadOptions()
 _LABELLED = {
     "Stata": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\x00",
     "SPSS": rb"\$FL[23]",
+    "SPSS portable": rb"(?s).{40}ASCII SPSS PORT FILE",
     "SAS": rb"\x00{12}\xc2\xea\x81\x60",
     "SAS transport": rb"HEADER RECORD\*{7}LIB",
 }

@@ -81,7 +81,8 @@ def warnings(table: Table, schema: Schema, ids: Sequence[str] = ()) -> list[str]
     rows, kept = table.rows(schema)
     found = [*repeated_ids(table, ids), *duplicates(table)]
     if not kept.all():
-        found.append(f"{plural((~kept).sum(), 'row')} without a target will be left out")
+        needed = "a target and a positive exposure" if schema.exposure else "a target"
+        found.append(f"{plural((~kept).sum(), 'row')} without {needed} will be left out")
     for column, values in zip(schema.inputs, rows.x.T, strict=True):
         if len(rows) and np.isnan(values).all():
             found.append(f"{column.name}: it has no value wherever there is a target")

@@ -105,12 +105,17 @@ def read_spreadsheet(file: BinaryIO, source: str, options: ReadOptions) -> Table
     return assemble(names_in(head, header, sheet.width), columns, source, dialect, options)
 
 
+_READERS = {"Stata": "dta", "SPSS": "sav", "SPSS portable": "por"}
+_READERS |= {"SAS": "sas7bdat", "SAS transport": "xport"}
+
+
 def read_labelled(form: str, file: BinaryIO, source: str, options: ReadOptions) -> Table:
     """Declared missing codes are blank. SAS keeps labels in a catalog file beside the data."""
     import pyreadstat
 
-    reader = {"Stata": "dta", "SPSS": "sav", "SAS": "sas7bdat", "SAS transport": "xport"}[form]
-    settings: dict[str, Any] = {"encoding": options.encoding, "row_limit": limits.ROWS + 1}
+    settings: dict[str, Any] = {"row_limit": limits.ROWS + 1}
+    if (reader := _READERS[form]) != "por":
+        settings["encoding"] = options.encoding
     try:
         frame, about = getattr(pyreadstat, f"read_{reader}")(file, **settings)
         sets = about.value_labels

@@ -29,8 +29,8 @@ from fedxai_security.privacy.accounting import schema_budget
 PERSON = 2**20
 # K: a person's later rows are not counted.
 MOST_ROWS = 100
-# Of the job's budget. Each count then has a deviation of about 12 persons at epsilon 3.
-_SHARE_PER_COLUMN, _LARGEST_SHARE = 0.02, 0.25
+# Of the job's budget. Up to four categories, a count's deviation is 12 persons at epsilon 3.
+_SHARE_PER_COLUMN, _LARGEST_SHARE = 0.02, 0.1
 
 
 def level_counts(votes: Votes, persons: Ints) -> Ints:

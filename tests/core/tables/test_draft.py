@@ -32,6 +32,7 @@ def warnings(**columns):
         ("PatientID", noise(2), "an id"),
         ("subject#", [1, 2, 3], "an id"),
         ("n", range(ROWS), "an id"),
+        ("accession", np.random.default_rng(0).permutation(ROWS) + 5000, "an id"),
         ("when", ["01/02/2024", "01/03/2024"], "needs --dates"),
         ("when", ["18:30", "18.00.00"], "a time"),
         ("contact", [5550100000 + 7919 * n for n in range(ROWS)], "an id"),
@@ -102,6 +103,9 @@ def test_warnings():
     [
         ("egfr", [">60"] * 9 + list(range(10, 13)), Column("egfr")),
         ("age", [*range(60, 90), "> 89"], Column("age")),
+        ("age", [*range(60, 90), *["90+"] * 9], Column("age")),
+        ("protein", ["neg", "1+", "2+"], Column("protein", ("1+", "2+", "neg"))),
+        ("seen", ["31JAN2024", "01FEB2024:14:30:00"], Column("seen", date=True)),
         ("band", ["<65", ">=65"], Column("band", ("<65", ">=65"))),
         ("diag_1", [410, 250.01, "V57"], Column("diag_1", ("250.01", "410", "V57"))),
         ("area", ["01067", "80331"], Column("area", ("01067", "80331"))),
@@ -115,7 +119,7 @@ def test_limits_codes_and_dates(name, values, expected):
 
 
 def test_a_value_with_a_limit_is_that_limit():
-    assert Cells.of_values(["> 89", "<0.5", "≥60"]).read(Column("x")).tolist() == [89, 0.5, 60]
+    assert Cells.of_values(["> 89", "<0.5", "90+"]).read(Column("x")).tolist() == [89, 0.5, 90]
 
 
 def test_of_many_codes_the_commonest_are_kept():

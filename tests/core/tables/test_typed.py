@@ -31,11 +31,12 @@ def test_labels_are_levels_and_a_code_for_no_answer_is_missing(tmp_path, write):
     assert_array_equal(table["age"].numbers[-3:], [67, 90, NAN])
 
 
-def test_spss_missing_ranges_and_a_sas_transport_file(tmp_path):
+def test_spss_missing_ranges_and_transport_files(tmp_path):
     pyreadstat.write_sav(SURVEY, tmp_path / "spss", missing_ranges={"age": [{"lo": 90, "hi": 99}]})
     assert_array_equal(read_table(tmp_path / "spss")["age"].numbers[-3:], [67, NAN, NAN])
-    pyreadstat.write_xport(SURVEY, tmp_path / "sas")
-    assert read_table(tmp_path / "sas")["age"].numbers.tolist() == SURVEY["age"].tolist()
+    for write in (pyreadstat.write_xport, pyreadstat.write_por):
+        write(SURVEY, tmp_path / "moved")
+        assert read_table(tmp_path / "moved")["age"].numbers.tolist() == SURVEY["age"].tolist()
 
 
 def test_keels_output_comes_last(read):

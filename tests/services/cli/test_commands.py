@@ -105,13 +105,19 @@ def test_an_operators_and_an_owners_day(tmp_path, monkeypatch):
 
         monkeypatch.setenv("FEDXAI_CONFIG", str(federation.config("operator")))
         assert "The job fits" in fedxai("job", "submit", "--schema", "schema.json", "--dry-run")
+        assert "The 3 sites agree" in fedxai("job", "columns")
+        chosen = "--target=y", "--inputs=a", "--filter=b > 0", "--method=additive", "--rising=a"
+        for who in ("--clients=c0,c1,c2", "--min-clients=3"):
+            assert "The job fits" in fedxai("job", "submit", *chosen, who, "--dry-run")
+        with pytest.raises(FedxaiError, match="need at least 3 clients, and the job names 2"):
+            fedxai("job", "submit", *chosen, "--clients=c0,c1", "--dry-run")
         for _ in range(2):
             fedxai("job", "submit", "--schema", "schema.json", "--name", "first", "--wait")
         with pytest.raises(FedxaiError, match="exists with another spec"):
             fedxai("job", "submit", "--name", "first", "--epsilon", "1")
         (job,) = json.loads(fedxai("job", "list", "--json"))
         assert (job["name"], job["phase"], job["epsilon"]) == ("first", "succeeded", 3)
-        assert "3 per row" in fedxai("job", "status") and "succeeded" in fedxai("job", "watch")
+        assert "3 per row" in fedxai("job", "status") and " +- " in fedxai("job", "watch")
         assert "Rule 1" in fedxai("job", "model", "--rules", "--out", "model.json")
         assert load_model("model.json").privacy.epsilon == 3
         budgets = [client["budget"] for client in json.loads(fedxai("job", "clients", "--json"))]
