@@ -71,7 +71,8 @@ def write_files(unit):
         if name == "south":
             data["read"] = {"separator": ";", "decimal": ","}
         dialect = {"sep": ";", "decimal": ","} if name == "south" else {}
-        rows.to_csv(data["file"], index=False, **dialect)
+        encoding = "utf-16" if name == "west" else "utf-8"
+        rows.to_csv(data["file"], index=False, encoding=encoding, **dialect)
         clients[name] = {"data": data, "policy": policy}
     job = {"schema": SCHEMA} | ({"rowsPerPerson": 2} if persons else {})
     Path("job.yaml").write_text(yaml.safe_dump(job))
@@ -111,12 +112,16 @@ class Services(ExitStack):
 
 def give_catalogue(name):
     """The client does not start without one, and its error has the command that drafts it."""
+    config = yaml.safe_load((path := Path(f"{name}.yaml")).read_text())
+    if name == "west":
+        fedxai("data", "convert", "west.csv", "--out", "rows.csv")
+        config["data"]["file"] = "rows.csv"
+        path.write_text(yaml.safe_dump(config))
     with pytest.raises(FedxaiError, match="catalogue") as refusal:
         fedxai("client", "--config", f"{name}.yaml")
     command = re.search("`fedxai (data check .*?)`", str(refusal.value))[1]
     fedxai(*shlex.split(command), *["--each-row-is-a-person"] * ("--person-column" not in command))
     Path("catalogue.yaml").rename(f"{name}.catalogue.yaml")
-    config = yaml.safe_load((path := Path(f"{name}.yaml")).read_text())
     config["data"] = {"file": config["data"]["file"], "catalogue": f"{name}.catalogue.yaml"}
     for key in ("personColumn", "maxRowsPerPerson"):
         config["policy"].pop(key, None)
@@ -190,6 +195,9 @@ def test_budgets_jobs_models_and_log_outlast_the_upgrade(tmp_path, monkeypatch, 
         new("job submit job.yaml --name first --wait")
         assert federation.clients() == spent
         new("job submit job.yaml --name third --wait")
+        assert federation.served().job == "second"
+        new("job promote third")
+        assert federation.served().job == "third"
         assert federation.model("third").headline.value < 1.5
         for before, now in zip(spent, federation.clients(), strict=True):
             assert now.budget.share_used > before.budget.share_used + 0.05

@@ -130,6 +130,12 @@ def test_each_kind_of_failure_has_its_exception(federation):
         fedxai.Federation("idle/operator.yaml").wait_for_clients(0.1)
 
 
+def test_an_owner_changes_its_policy_with_no_restart(federation):
+    config = Path("west/client.yaml")
+    config.write_text(config.read_text().replace("epsilon: 10.0", "epsilon: 12"))
+    eventually(lambda: federation.clients()[-1].budget.epsilon == 12)
+
+
 def test_keys_are_renewed_and_a_member_is_added_with_no_restart(federation, study):
     for folder in ("hub", "north"):
         parties.fedxai("renew", "--dir", folder)
