@@ -60,14 +60,14 @@ def linear(_: Schema, rows: Rows) -> Predict:
 
 
 MODELS = (
-    ("`fedavg`, exact", "3.2, and within 10% of central", partial(exact, "fedavg", CLIENTS)),
-    ("the same network, trained centrally", "", partial(exact, "fedavg", 1)),
-    ("the same layers, scikit-learn's Adam, 40 epochs", "", adam),
-    ("`tsk`, exact", "", partial(exact, "tsk", CLIENTS)),
-    ("`fedavg`, exact, unlike clients", "", partial(exact, "fedavg", CLIENTS, unlike=True)),
-    ("`fedavg`, epsilon 3", "below 4.85", partial(private, "fedavg")),
-    ("`tsk`, epsilon 3", "", partial(private, "tsk")),
-    ("linear regression, no privacy", "", linear),
+    ("`fedavg`, exact", partial(exact, "fedavg", CLIENTS)),
+    ("the same network, trained centrally", partial(exact, "fedavg", 1)),
+    ("the same layers, scikit-learn's Adam, 40 epochs", adam),
+    ("`tsk`, exact", partial(exact, "tsk", CLIENTS)),
+    ("`fedavg`, exact, unlike clients", partial(exact, "fedavg", CLIENTS, unlike=True)),
+    ("`fedavg`, epsilon 3", partial(private, "fedavg")),
+    ("`tsk`, epsilon 3", partial(private, "tsk")),
+    ("linear regression, no privacy", linear),
 )
 
 
@@ -83,16 +83,13 @@ def error(fit: Callable[[Schema, Rows], Predict], name: str, count: int) -> str:
 def run(quick: bool = False) -> str:
     names, count = (["california"], 1) if quick else (list(UNITS), 5)
     titles = [name + (", x1e9" if UNITS[name] == 1e9 else "") for name in names]
-    lines = [
-        [label, required, *(error(fit, name, count) for name in names)]
-        for label, required, fit in MODELS
-    ]
+    lines = [[label, *(error(fit, name, count) for name in names)] for label, fit in MODELS]
     return f"""## The network beside the rules
 
 Mean test MSE over {count} of 5 folds, with {CLIENTS} clients, default settings and no holdout.
 Unlike clients each hold one band of the target's values, which changes nothing for `tsk`.
 
-{table(["Model", "Required on california", *titles], lines)}"""
+{table(["Model", *titles], lines)}"""
 
 
 if __name__ == "__main__":

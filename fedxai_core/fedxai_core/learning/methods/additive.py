@@ -29,6 +29,10 @@ _MOST_PEAKS = 24
 _MOST_MEASURED, _MOST_NOISED = 90, 320
 # Without: the columns of a fit, and how many each search for pairs may add.
 _MOST_EXACT, _MOST_ADDED, _SEARCHES = 1200, 450, 2
+# The first curves have no more columns than keep their Gram matrix within this many products.
+_FIRST_PRODUCTS = 1e10
+# Further noised steps gain nothing that is worth a pass over the rows.
+_MOST_LAST_STEPS = 6
 # As parts of the residuals' deviation: what values are rounded to, and the least that a table adds.
 _PRECISION, _LEAST_TABLE = 0.01, 0.03
 
@@ -91,9 +95,8 @@ class _Growth:
         self._scale, size = fitted.scale, fitted.scale.frame.size
         self._twins = screening.twins(fitted, parts)
         numbers = max(1, sum(bool(part.spline.variances.size) for part in parts))
-        each = max(
-            math.ceil((columns - size) / numbers), min(2, (_MOST_NOISED - size) // numbers), 0
-        )
+        first = min(columns, math.sqrt(_FIRST_PRODUCTS / self._scale.rows) + size)
+        each = max(math.ceil((first - size) / numbers), min(2, (_MOST_NOISED - size) // numbers), 0)
         self._layout = Layout(self._scale, fitted.loss, [part.first(each) for part in parts])
         # A slope may explain a quarter of the target's variance, a curve a twentieth of the rest.
         linear, smooth = fitted.target.spread**2 / 4, _spread(fitted) ** 2 / 20
@@ -104,11 +107,14 @@ class _Growth:
     def exact(self) -> Learner[None]:
         fitted = self._solver
         yield from fitted.converge(STEP, self.prior, 2)
-        for _ in range(_SEARCHES):
-            if not (found := (yield from self._search(0.0))):
+        for search in range(_SEARCHES):
+            found = yield from self._search(0.0)
+            if search and not found:
                 break
             self._choose(found, min(self._layout.size + _MOST_ADDED, self._columns))
             yield from fitted.converge(STEP, self.prior, 2)
+            if not found:
+                break
         if not fitted.converged:
             yield from fitted.converge(STEP, self.prior, fitted.rounds.left)
 
@@ -125,7 +131,8 @@ class _Growth:
             steps, found = min(2, fitted.rounds.left - 2), []
             yield from fitted.polish(STEP, _TRIAL * (end - fitted.spent), steps, self.prior)
         self._choose(found, _MOST_NOISED, end - fitted.spent)
-        yield from fitted.polish(STEP, end - fitted.spent, max(2, fitted.rounds.left), self.prior)
+        steps = min(max(2, fitted.rounds.left), _MOST_LAST_STEPS)
+        yield from fitted.polish(STEP, end - fitted.spent, steps, self.prior)
 
     def pruned(self) -> Additive:
         """The model as it stands, without the tables that are not worth reading."""

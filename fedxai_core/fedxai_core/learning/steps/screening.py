@@ -34,6 +34,8 @@ _CLIP, _WIDE_CLIP, _EXACT_CLIP = 1.2, 4.0, 8.0
 # Inputs that are correlated beyond this would give the same tables.
 _TWINS = 0.97
 _MOST_CELLS = 400
+# Judging a pair takes an eigendecomposition, so only this many are, chosen by a cheaper test.
+_MOST_JUDGED = 30
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class _Effort:
     peaks: int
 
 
-_EXACT, _NOISED = _Effort(120, 6, 36, 260, 24), _Effort(20, 10, 50, 200, 16)
+_EXACT, _NOISED = _Effort(200, 6, 36, 260, 24), _Effort(20, 10, 50, 200, 16)
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,8 @@ def screen(
     sums = yield solver.scale.ask(query, STEP, share)
     solver.spent += share
     found, gain = [], clip / slope / deviation * math.sqrt(target.loss.outputs)
-    for axes, values, noise in zip(pairs, sums.values, sums.noise, strict=True):
+    answers = zip(pairs, sums.values, sums.noise, strict=True)
+    for axes, values, noise in sorted(answers, key=lambda a: -_excess(a[1], gain))[:_MOST_JUDGED]:
         rows = (values[:, 0, 0] / COUNT_WEIGHT).round(6)
         rows = np.where(rows >= floor, rows, 0) if exact else _denoised(rows, noise, axes, model)
         if not rows.any() or not (spline := table(axes, rows)).variances.size:
@@ -145,6 +148,13 @@ def screen(
     least = max(1.5, math.log(len(pairs)) / 2) if exact else -1
     found = sorted((c for c in found if c.evidence > least), key=lambda c: -round(c.evidence, 6))
     return found[: (_EXACT if exact else _NOISED).kept]
+
+
+def _excess(values: Floats, gain: float) -> float:
+    """The chi-square of a pair's cells, in deviations above what chance would give."""
+    rows = values[:, 0, 0] / COUNT_WEIGHT
+    squares = (values[rows > 0.5, 1:, 0] * gain) ** 2 / rows[rows > 0.5, None]
+    return round(float(squares.sum() - squares.size) / math.sqrt(2 * squares.size + 1), 6)
 
 
 def _denoised(rows: Floats, noise: float, axes: tuple[Axis, Axis], model: Additive) -> Floats:

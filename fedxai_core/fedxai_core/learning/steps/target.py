@@ -7,6 +7,7 @@ import numpy as np
 
 from fedxai_core.codec import Floats
 from fedxai_core.learning.base import Context, Learner
+from fedxai_core.learning.steps.rounding import roundest
 from fedxai_core.learning.steps.scale import Scale
 from fedxai_core.model.losses import Loss
 from fedxai_core.queries.derivatives import Fence
@@ -91,7 +92,7 @@ def describe(schema: Schema, scale: Scale, context: Context, share: float) -> Le
         mean = max(mean, deviation / scale.rows)
         rate = mean / (exposure.mean if exposure and exposure.mean > 0 else 1)
         bounds = rate / _RATE_RATIO**2, rate * _RATE_RATIO if exposure else max(high + margin, rate)
-        loss, unit = Loss.of(schema, *bounds), mean
+        loss, unit = Loss.of(schema, *(roundest(end, 1.5 * end) for end in bounds)), mean
         constant = loss.link(np.array([rate]))
     else:
         loss = Loss.of(schema, *_bounds(low, high, margin, schema.target.bounds))

@@ -18,6 +18,8 @@ from fedxai_core.schema import Schema
 
 # A function with this part of its sampling variance explains under a tenth of that variance.
 _FAINT = 0.3
+# However many rows there are, a hundred functions this small explain 0.2% of the residuals.
+_NEGLIGIBLE = 2e-5
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,9 @@ def worthwhile(
     gains = [part.spline.variances * size for part, size in zip(parts, sizes, strict=True)]
     ranked = np.sort(np.concatenate(gains))[::-1][: max(0, most - linear)]
     noise = blur * (linear + np.arange(len(ranked)))
-    worth = (ranked**2 > noise * (ranked + sampling + noise)) & (ranked > _FAINT * sampling)
+    worth = (ranked**2 > noise * (ranked + sampling + noise)) & (
+        ranked > max(_FAINT * sampling, _NEGLIGIBLE)
+    )
     least = ranked[worth].min(initial=np.inf)
     return [part.first(int((gain >= least).sum())) for part, gain in zip(parts, gains, strict=True)]
 
