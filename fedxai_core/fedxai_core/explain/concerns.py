@@ -67,7 +67,11 @@ def concerns(model: Model, x: Floats, table: Table | None = None) -> Iterator[Co
             span = predictor.features.ranges[index]
             assert span
             low, high = (value_text(column, end) for end in (span.low, span.high))
-            text = f"is outside the model's range of {low} to {high}, and counts as the nearer end"
+            text = f"is outside the model's range of {low} to {high}"
+            # A shared value at an end has terms of its own, which a value beyond it does not get.
+            shared = predictor.features.extra(index, "shared")
+            if not (shared and shared.value in (span.low, span.high)):
+                text += ", and counts as the nearer end"
         yield Concern(f"{column.name} {text}", rows)
     if isinstance(predictor, RuleBase) and len(rows := np.flatnonzero(predictor.uncovered(x))):
         yield Concern("no rule holds, so the formula of the nearest rule is used", rows)

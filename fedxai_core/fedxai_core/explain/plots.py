@@ -112,8 +112,9 @@ def effect_charts(model: Model) -> list[Chart]:
     for term in model.predictor.pairs if isinstance(model.predictor, Additive) else ():
         title = " and ".join(model.schema.inputs[index].name for index in term.inputs)
         height = max(2.8, 1 + 0.12 * term.axes[0].sets)
-        for output in range(outputs):
-            charts.append(Chart(title, partial(_draw_pair, model, term, output), height))
+        for output, score in enumerate(language(model).scores):
+            named = f"{title}: {score}" if outputs > 1 else title
+            charts.append(Chart(named, partial(_draw_pair, model, term, output), height))
     return charts
 
 

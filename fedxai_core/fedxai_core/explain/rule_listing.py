@@ -150,7 +150,8 @@ def _formula_step(model: Model, rules: RuleBase, consequents: Consequents) -> st
     return (
         "Work out the formula, with the stand-ins for a missing input."
         + " A number beyond its range counts as the nearer end." * bool(rules.features.ranges)
-        + " A term in [brackets] is 1 if true, else 0." * any(n.startswith("[") for n in names)
+        + " A term in [brackets] is 1 if true of the value as given, else 0."
+        * any(n.startswith("[") for n in names)
         + " ln is the natural logarithm." * any(name.startswith("ln(") for name in names)
         + " A date counts as its days since 1970." * any(c.date for c in model.schema.inputs)
         + f" The digits shown give it to {decimal(consequents.unit, 0)}." * consequents.rounded

@@ -15,7 +15,8 @@ from fedxai_core.model.rules import RuleBase
 
 def _derived(model: Model) -> list[Section]:
     formulas = [f"{c.name} = {formula_of(c)}" for c in model.schema.columns if c.derived]
-    note = "log is the natural logarithm. What has no finite value is missing."
+    note = "A result that is not finite is missing."
+    note += " log is the natural logarithm." * any("log(" in formula for formula in formulas)
     return [Section("Derived columns", [*formulas, note])] if formulas else []
 
 
