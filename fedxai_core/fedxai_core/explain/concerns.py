@@ -58,7 +58,7 @@ def unreadable(model: Model, table: Table) -> Iterator[Concern]:
 def concerns(model: Model, x: Floats, table: Table | None = None) -> Iterator[Concern]:
     """Of rows laid out like `Rows.x`. With the `table` that they came from, cells are quoted."""
     predictor, beyond = model.predictor, outside(model, x)
-    for index in np.flatnonzero(beyond.any(axis=0)):
+    for index in np.flatnonzero(beyond.any(axis=0)).tolist():
         column, rows = model.schema.inputs[index], np.flatnonzero(beyond[:, index])
         if column.levels:
             examples, other = _examples(table, column, rows), level_names(column)[-2]

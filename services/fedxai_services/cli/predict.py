@@ -33,8 +33,8 @@ def inputs_of(table: "Table", model: "Model", row: int | None = None) -> "Floats
             notes.append(str(Concern(f"{text}, and counts as missing", rows)))
     if row is None:
         notes += map(str, concerns(model, x, table))
-        empty = zip(model.schema.inputs, np.isnan(x).all(axis=0), strict=True)
-        notes += (f"{c.name} is missing in every row" for c, none in empty if none and len(x) > 1)
+        for index in np.flatnonzero(np.isnan(x).all(axis=0) & (len(x) > 1)):
+            notes.append(f"{model.schema.inputs[index].name} is missing in every row")
     for note in notes:
         print(f"note: {safe(note)}", file=sys.stderr)
     return x
