@@ -90,7 +90,7 @@ def test_version_1_rules_and_ties_between_them(run, seed):
 def test_cells_are_read_as_predict_reads_them(run):
     model = ward_model(levels=("Île  de Ré", "2"))
     cells = {
-        "age": [" 30 ", "3e1", "-200", "-200.0", "NA", "", "inf", "+.5", "TRUE", "nan", "> 89"],
+        "age": [" 30 ", "3e1", "-200", "-200.0", "NA", "", "inf", "+.5", "TRUE", "90+", "> 89"],
         "ward": ["île de ré", "ÎLE DE RÉ\r", "2.0", "02", "NA", "", " ", None, "3", "2", "input_1"],
     }
     same(run, model, cells, ["text", "text"])

@@ -7,7 +7,7 @@ from fedxai_core.explain.sql.query import Query, case, literal
 from fedxai_core.schema import Column
 from fedxai_core.tables.cells import PADDED, TRUTH, tidy
 from fedxai_core.tables.dates import parse_date
-from fedxai_core.tables.numbers import LIMIT_SIGNS, parse_number
+from fedxai_core.tables.numbers import LIMIT, parse_number
 
 
 class Reader:
@@ -57,7 +57,8 @@ class Reader:
             number = query.let("days", dialect.days(f"upper({text})"))
         else:
             truths = case(((dialect.string(word), n) for word, n in TRUTH.items()), of=text)
-            spelt = dialect.number(cell, f"ltrim({text}, '<>= ')")  # <5 is its limit
+            # <5 and 90+ are their limits.
+            spelt = dialect.number(cell, f"rtrim(ltrim({text}, '<>= '), '+')")
             number = query.let("number", f"coalesce({spelt}, {truths})")
         listed = {level: str(place) for place, level in enumerate(column.levels)}
         listed |= dict.fromkeys(column.missing, "NULL")
@@ -84,5 +85,5 @@ def _numbers(column: Column) -> Iterator[tuple[str, float]]:
         (*column.missing, *column.levels), key=lambda word: bool(PADDED.match(word))
     ):
         number = parse_date(word) if column.date else TRUTH.get(word.lower(), parse_number(word))
-        if not math.isnan(number) and word.lstrip()[0] not in LIMIT_SIGNS:
+        if not math.isnan(number) and not LIMIT.match(word):
             yield word, number
