@@ -63,9 +63,9 @@ class Iterate(Value, frozen=True):
     """A model in the making: its scores are `weights` (outputs, groups, size) times the columns.
 
     `unit` is each output's usual curvature. Curvatures are measured in it, and residuals in the
-    root of its mean. With noise, `whitening` maps the first columns to uncorrelated ones and leaves any
-    others as they are, a row longer than `radius` is shortened to it, and gradients are in units of
-    `clip`.
+    root of its mean. With noise, `whitening` maps the first columns to uncorrelated ones and leaves
+    any others as they are, a row longer than `radius` at the usual `exposure` is shortened to it,
+    and gradients are in units of `clip`.
     """
 
     design: Design
@@ -76,6 +76,7 @@ class Iterate(Value, frozen=True):
     whitening: Array | None = None
     radius: float = 1.0
     fence: Fence | None = None
+    exposure: float = 1.0
 
     def __post_init__(self) -> None:
         outputs, size = self.loss.outputs, self.design.size
@@ -120,7 +121,9 @@ class Iterate(Value, frozen=True):
             white = row_products(columns[:, :first], self.whitening.T)
             white = np.hstack([white, columns[:, first:]]) if first < self.design.size else white
             lengths = squares(white)
-            weight = self.radius**2 / np.maximum(self.radius**2, curvature * lengths)
+            # An exposure may end with the event, so a weight that followed it would be biased.
+            usual = 1.0 if rows.exposure is None else self.exposure / rows.exposure
+            weight = self.radius**2 / np.maximum(self.radius**2, curvature * usual * lengths)
             if self.loss.categorical:
                 worst = _worst_squares(self.loss.mean(scores)) * lengths / self.unit.mean()
                 weight = np.fmin(weight, self.clip / np.sqrt(worst))

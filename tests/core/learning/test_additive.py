@@ -86,6 +86,19 @@ def test_a_declared_trend_holds_everywhere_though_the_rows_say_otherwise(exact, 
         assert change.min() > -1e-12 and change.max() > 0.3
 
 
+def test_censored_follow_up_gives_rates_that_are_not_too_high():
+    """Follow-up ends with the event, so those who had one were followed for less long."""
+    rng = np.random.default_rng(7)
+    x = rng.normal(size=(6000, 3))
+    rates = 0.02 * np.exp(x[:, 0] + x[:, 1] / 2)
+    times = rng.exponential(1 / rates)
+    rows = Rows(x, 1.0 * (times < 12), exposure=times.clip(max=12))
+    schema = Schema(Column("y"), numbers(3).inputs, "amount", Column("years"))
+    ratios = fitted(schema, rows, exact=False).predictor.predict(x) / rates
+    assert np.median(ratios[rates > 0.1]) == pytest.approx(1, abs=0.15)
+    assert ratios @ (rates * rows.exposure) == pytest.approx(rows.y.sum(), rel=0.07)
+
+
 def test_a_trend_needs_additive_and_an_ordered_outcome():
     schema = numbers(2, x0="rising")
     with pytest.raises(FedxaiError, match=r"x0.*additive"):

@@ -79,8 +79,8 @@ def test_classes_are_fitted_as_a_multinomial_logit():
 def test_follow_up_is_a_poisson_fit_with_an_offset(data_dir):
     frame = pd.read_csv(data_dir / "outcomes/follow_up.csv")
     table = table_of(frame)
-    inputs = tuple(column_for(name, table[name]) for name in frame.columns[:-1])
-    schema = Schema(Column(frame.columns[-1]), inputs).adjusted(exposure="futime")
+    inputs = tuple(column_for(name, table[name]) for name in frame.columns[:-2])
+    schema = Schema(Column("death"), inputs, "amount", Column("futime"))
     rows, kept = table.rows(schema)
     assert kept.tolist() == (frame.futime > 0).tolist() and not kept.all()
     check_against_statsmodels(schema, rows)

@@ -91,7 +91,13 @@ class Solver:
         self._last: tuple[float, Floats] | None = None
         clip = self.deviation * (math.sqrt(design.size * self.loss.outputs) if self.noise else 1)
         self._iterate = Iterate(
-            design, self.loss, self.weights, target.unit, clip, fence=target.fence
+            design,
+            self.loss,
+            self.weights,
+            target.unit,
+            clip,
+            fence=target.fence,
+            exposure=target.exposure,
         )
 
     @property

@@ -31,7 +31,8 @@ _HEAVY = 12
 class Target:
     """`constant` holds the scores of the model that ignores the inputs, and `unit` each output's
     mean curvature there. `deviation` is that of a row's residual, and `reach` is as far as
-    residuals go. The target is `heavy` if rare large values carry much of its mean."""
+    residuals go. The target is `heavy` if rare large values carry much of its mean.
+    `exposure` is the mean one."""
 
     loss: Loss
     constant: Floats
@@ -41,6 +42,7 @@ class Target:
     heavy: bool = False
     fence: Fence | None = None
     spent: float = 0.0
+    exposure: float = 1.0
 
     @property
     def dispersion(self) -> float:
@@ -81,7 +83,7 @@ def describe(schema: Schema, scale: Scale, context: Context, share: float) -> Le
         # The more rows the noise hides beyond the range, the wider its margin is.
         margin = max(margin, marginal.ceiling - high, low - marginal.floor)
     exposure = scale.marginals[-1] if schema.exposure else None
-    fence = None
+    usual, fence = exposure.mean if exposure and exposure.mean > 0 else 1.0, None
     if not context.noise:
         if high == low or scale.rows < 4 * marginal.fewest:
             # The row floor has left too little of the range to tell what is far from it.
@@ -90,14 +92,22 @@ def describe(schema: Schema, scale: Scale, context: Context, share: float) -> Le
         fence = Fence(low - wide, high + wide, (FENCE + 1) * exposure.high if exposure else 1.0)
     if amount:
         mean = max(mean, deviation / scale.rows)
-        rate = mean / (exposure.mean if exposure and exposure.mean > 0 else 1)
-        bounds = rate / _RATE_RATIO**2, rate * _RATE_RATIO if exposure else max(high + margin, rate)
+        rate = mean / usual
+        # A long exposure without an event can be expected to have had more than any row shows.
+        reach *= 4 if exposure else 1
+        most = rate * _RATE_RATIO if exposure else max(high + margin, rate)
+        if exposure and context.noise:
+            # Clipping lets a few rows be given any rate. None shows above the largest target over
+            # a short exposure.
+            short = max(exposure.quantiles(np.array([0.05])).item(), usual / _RATE_RATIO)
+            most = min(most, max(high / short, 10 * rate))
+        bounds = rate / _RATE_RATIO**2, most
         loss, unit = Loss.of(schema, *(roundest(end, 1.5 * end) for end in bounds)), mean
         constant = loss.link(np.array([rate]))
     else:
         loss = Loss.of(schema, *_bounds(low, high, margin, schema.target.bounds))
         constant, unit = np.array([mean]), 1.0
-    return Target(loss, constant, np.array([unit]), deviation, reach, heavy, fence, spent)
+    return Target(loss, constant, np.array([unit]), deviation, reach, heavy, fence, spent, usual)
 
 
 def _categorical(schema: Schema, scale: Scale) -> Target:
