@@ -111,7 +111,7 @@ def leader(hub):
         return len(pods) == len(ready) == 2 and [pod["metadata"]["name"] for pod in pods]
 
     def leads(pod):
-        return "fedxai_aggregator_leading 1" in hub.fetch(pod, 9090, "metrics")
+        return "\nfedxai_aggregator_leading 1" in hub.fetch(pod, 9090, "metrics")
 
     return eventually(lambda: next(filter(leads, eventually(settled)), None))
 

@@ -38,12 +38,12 @@ def amid_a_job(rig, spec):
 
 
 def test_the_standby_finishes_the_job_of_a_killed_leader(pair, right):
-    assert "fedxai_aggregator_leading 0" in pair.metrics()
+    assert "\nfedxai_aggregator_leading 0" in pair.metrics()
     amid_a_job(pair, EXACT)
     pair.kill("other")
     assert pair.model() == right
     assert "job resumed" in pair.log("aggregator") and pair.audit().jobs
-    assert "fedxai_aggregator_leading 1" in pair.metrics()
+    assert "\nfedxai_aggregator_leading 1" in pair.metrics()
 
 
 def test_a_frozen_leader_that_wakes_with_a_sum_in_hand_cannot_fork_the_log(pair):
