@@ -25,7 +25,7 @@ def give_ca(release, folder):
 
 def fill_volume(release, file):
     container = {"image": IMAGE, "command": ["sleep", "infinity"]}
-    release.start_pod("loader", container, {"rows": release.claim("rows")})
+    release.start_pod("loader", container, {"rows": release.claim("fedxai-rows")})
     release.inside("loader", "sh", "-c", f"cat >/rows/{file.name}", stdin=file.read_text())
     release.kubectl("delete", "pod", "loader", "--wait=false")
 
@@ -42,9 +42,7 @@ def test_training_jobs_predict_as_well_as_simulate(new_release, data_dir, tmp_pa
     for number, (name, file) in enumerate(files.items()):
         file.write_text("\n".join([header, *lines[number::4], ""]))
         data = "--data", file, "--each-row-is-a-person", *["--allow-exact"] * (name != "west")
-        run(
-            *FEDXAI, "join", "homes", name, *address, *data, "--helm=rows", "--dir", tmp_path / name
-        )
+        run(*FEDXAI, "join", "homes", name, *address, *data, "--helm", "--dir", tmp_path / name)
         give_ca(sites[name], tmp_path / name)
         fill_volume(sites[name], file)
     # The cluster has no load balancer. Its first roster lists the coordinator alone.

@@ -40,8 +40,12 @@ def put_secret(release, name, **files):
 
 def start_postgres(release):
     """With a user for the aggregator, who owns its database and no more, and one for a client."""
-    probe = {"exec": {"command": ["pg_isready"]}, "periodSeconds": 1}
-    container = {"image": f"{IMAGE}-postgres", "readinessProbe": probe}
+    probe = {"exec": {"command": ["pg_isready"]}, "periodSeconds": 1, "timeoutSeconds": 30}
+    container = {
+        "image": f"{IMAGE}-postgres",
+        "startupProbe": probe | {"failureThreshold": SECONDS},
+        "resources": {"requests": {"cpu": "100m"}},
+    }
     release.start_pod("postgres", container, {"data": {"emptyDir": {}}})
     release.kubectl("expose", "pod", "postgres", "--port=5432")
     passwords = {user: secrets.token_hex(8) for user in ("hub", "ward")}

@@ -39,6 +39,8 @@ def dial(config: CallerConfig, trust: Trust) -> grpc.Channel:
     extra: list[tuple[str, int | str]] = [
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.initial_reconnect_backoff_ms", 200),
+        # Despite its name, this is how long one attempt may hang, as on a replica that has gone.
+        ("grpc.min_reconnect_backoff_ms", 10_000),
         ("grpc.max_reconnect_backoff_ms", 2000),
     ]
     proxy = proxy_for(config)
