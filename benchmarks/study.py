@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +28,7 @@ def _lines(folder: Path, rows: int, repeats: int) -> Iterator[tuple[str, str, st
         data = write_site(folder, f"h{site}", own, columns)
         clients[f"h{site}"] = {"data": data, "policy": {"epsilon": 100}}
     file = folder / clients["h0"]["data"]["file"]
-    frame = (pd.read_parquet if file.suffix == ".parquet" else pd.read_csv)(file)
+    frame = pd.read_csv(file)
     pooled, size = pd.concat([frame] * SITES), f"{SITES} x {rows:,}"
 
     def command(line: str) -> str:
@@ -36,8 +36,8 @@ def _lines(folder: Path, rows: int, repeats: int) -> Iterator[tuple[str, str, st
         once = partial(subprocess.run, words, cwd=folder, capture_output=True, check=True)
         return duration(timed(once, repeats))
 
-    def call(work: object) -> str:
-        return duration(timed(work, repeats))  # type: ignore[arg-type]
+    def call(work: Callable[[], object]) -> str:
+        return duration(timed(work, repeats))
 
     with LocalFederation(folder, clients) as local:
         local.start_all()
@@ -62,7 +62,7 @@ def _lines(folder: Path, rows: int, repeats: int) -> Iterator[tuple[str, str, st
 
 def run(quick: bool) -> str:
     lines = []
-    for rows, repeats in ((5000, 1),) if quick else ((5000, 3), (300_000, 1)):
+    for rows, repeats in ((5000, 1),) if quick else ((5000, 3), (200_000, 1)):
         with tempfile.TemporaryDirectory() as folder:
             lines += _lines(Path(folder), rows, repeats)
     return f"""## The steps of a study

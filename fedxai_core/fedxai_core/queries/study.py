@@ -21,15 +21,26 @@ def _check_edges(edges: Floats, dimensions: int = 1) -> None:
     limits.check(edges.shape[-1], _MOST_EDGES, "edges")
 
 
-def _bins(values: Floats, edges: Floats) -> Ints:
-    """How many edges each value has reached. Unlike a search, it is the same work for any."""
-    reached: Ints = (values[:, None] >= edges).sum(axis=1)
-    return reached
+def _bins(values: Floats, edges: Floats, line: Ints | None = None) -> Ints:
+    """How many edges each value has reached, in its `line` of them if there are several. Unlike
+    numpy's search, it is the same work for any values."""
+    if line is None:
+        reached: Ints = (
+            (values >= edges.reshape(-1, 1)).sum(axis=0, dtype=np.uint16).astype(np.int64)
+        )
+        return reached
+    steps = edges.shape[1].bit_length()
+    padded = np.full((len(edges), 2**steps), np.nan)
+    padded[:, : edges.shape[1]] = edges
+    place = line << steps
+    for step in reversed(range(steps)):
+        place += (values >= padded.take(place + (2**step - 1))) * 2**step
+    return place & (2**steps - 1)
 
 
 def _input(rows: Rows, place: int) -> Floats:
     require(0 <= place < rows.x.shape[1], "the query names a column that the schema lacks")
-    return rows.x[:, place]
+    return np.ascontiguousarray(rows.x[:, place])
 
 
 def _sides(rows: Rows) -> Ints:
@@ -52,6 +63,8 @@ class Subgroups(Value, frozen=True):
         return self.levels + 1
 
     def of(self, rows: Rows) -> Ints:
+        if not self.levels:
+            return np.zeros(len(rows), np.int64)
         return np.fmax(np.fmin(_input(rows, self.column), self.levels), 0).astype(np.int64)
 
 
@@ -91,8 +104,8 @@ class Bins(Value, frozen=True, tag=True):
 
     def factors(self, rows: Rows) -> Factors:
         values, group, size = _input(rows, self.column), self.by.of(rows), self.edges.shape[1] + 2
-        edges = self.edges.take(group, axis=0) if self.by.levels else self.edges
-        return Factors(group=group * size + _bins(values, edges) + np.isnan(values) * (size - 1))
+        bins = _bins(values, self.edges, group if self.by.levels else None)
+        return Factors(group=group * size + bins + np.isnan(values) * (size - 1))
 
 
 class Powers(Value, frozen=True, tag=True):

@@ -65,7 +65,7 @@ class Comparison(Document, frozen=True, kw_only=True):
         ]
 
     def sections(self) -> list[Section]:
-        rows = [("", "here", "all sites", "")]
+        rows: list[tuple[str, ...]] = [("", "here", "all sites", "")]
         for line in self.lines:
             column, statistic = line.column, line.statistic
             usual = statistic == "median" or line.level in column.levels

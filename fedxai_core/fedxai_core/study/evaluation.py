@@ -62,7 +62,7 @@ class Evaluation(Release, frozen=True, kw_only=True):
         found: list[Record] = []
         for group in self.groups:
             lines = [("", "rows", group.rows, None)] + [
-                (name, self.measure, loss and loss.holdout, loss and loss.fresh)
+                (name, self.measure, *((loss.holdout, loss.fresh) if loss else (None, None)))
                 for name, loss in self._named(group)
             ]
             for model, statistic, holdout, fresh in lines:
@@ -76,7 +76,9 @@ class Evaluation(Release, frozen=True, kw_only=True):
         groups = self.groups[: -1 if self.by and not self.groups[-1].losses else None]
         rows = [["", "rows", *(name for name, _ in self._named(overall)), *["better"] * paired]]
         for group in groups:
-            losses = (estimate_text(loss and loss.holdout) for _, loss in self._named(group))
+            losses = (
+                estimate_text(loss.holdout if loss else None) for _, loss in self._named(group)
+            )
             verdict = self._better(group) or ("cannot tell" if group.losses else "-")
             rows.append([group.name, estimate_text(group.rows), *losses, *[verdict] * paired])
         fresh = [

@@ -61,7 +61,7 @@ class Range:
             return np.zeros(0)
         least = (self._last - self._first or self.high - self.low) / 8
         below, above = (max(abs(end - self._middle), least) for end in (self._first, self._last))
-        return np.r_[self._middle - below * _REACHES, self._middle + above * _REACHES]
+        return np.append(self._middle - below * _REACHES, self._middle + above * _REACHES)
 
     def take(self, edges: Floats, counts: Floats, noise: float) -> None:
         """That histogram, which may have further `edges`. `counts` has one more entry than they."""

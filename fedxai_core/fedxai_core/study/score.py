@@ -52,6 +52,7 @@ class Score(Document, frozen=True, kw_only=True):
         ends = (
             (m, Estimate(m.value, m.value - m.margin, m.value + m.margin)) for m in self.measures
         )
+        lines: list[tuple[str, str, int, float | None, Estimate]]
         lines = [(m.label, "", self.rows, None, found) for m, found in ends]
         lines += [("coverage", "", self.rows, COVERAGE, self.coverage)] if self.coverage else []
         bands = [("observed", b.name, b.rows, b.predicted, b.observed) for b in self.calibration]

@@ -18,8 +18,6 @@ from fedxai_core.tables.cells import Cells
 from fedxai_core.tables.load import load_blocks
 from fedxai_core.tables.memory import table_of
 from fedxai_security.privacy.selection import row_test
-from fedxai_services.client.source import catalogue_of, load_rows, with_causes
-from fedxai_services.config import Data, load_catalogue, load_data
 
 Place = str | PathLike[str]
 
@@ -49,23 +47,25 @@ def _offered(slots: Slots) -> _Own:
 
 
 def _own(data: Any, catalogue: Place | None, config: Place | None, read: ReadOptions) -> _Own:
-    require((data is None) != (config is None), "give either the rows or a client's configuration")
-    source = None
-    if config is not None:
-        source = load_data(Path(config))
-    elif isinstance(data, str | PathLike):
-        if catalogue is None:
-            return _Own(read_table(Path(data), read))
-        source = Data(Path(data))
+    require((data is None) != (config is None), "give the rows or a client's config, and not both")
+    is_file = isinstance(data, str | PathLike)
+    if catalogue is None and config is None:
+        return _Own(read_table(Path(data), read) if is_file else _table(data))
+    # These take as long to import as all the rest.
+    from fedxai_services.client.source import catalogue_of, load_rows, with_causes
+    from fedxai_services.config import Data, load_catalogue, load_data
+
     given = None if catalogue is None else load_catalogue(Path(catalogue))
-    if source is not None:
-        with with_causes():
-            return _offered(load_rows(source, given or catalogue_of(source)).slots)
-    table = data if isinstance(data, Table) else table_of(data)
-    if given is None:
-        return _Own(table)
-    table.require_for_owner(given.sources)
-    return _offered(load_blocks(given, [[table[name] for name in given.sources]]).slots)
+    if given is not None and config is None and not is_file:
+        (table := _table(data)).require_for_owner(given.sources)
+        return _offered(load_blocks(given, [[table[name] for name in given.sources]]).slots)
+    source = Data(Path(data)) if config is None else load_data(Path(config))
+    with with_causes():
+        return _offered(load_rows(source, given or catalogue_of(source)).slots)
+
+
+def _table(data: Any) -> Table:
+    return data if isinstance(data, Table) else table_of(data)
 
 
 def compare(
@@ -89,7 +89,9 @@ def compare(
         column = OfferedColumn(test.column, kind, test.levels)
         passes = row_test(Offer(columns=(column,), slots=1, unit="row"), test)
         table = table.take(passes(table.read(column.column)[None]))
-    require(len(table), "no row here passes the summary's filter" if summary.filter else "no rows")
+    require(
+        len(table), f"{table.source} has no rows" + " that pass the filter" * bool(summary.filter)
+    )
     return compare_rows(table, summary, repeats)
 
 

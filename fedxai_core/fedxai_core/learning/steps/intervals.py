@@ -93,7 +93,10 @@ def _factor(factors: Floats, sides: Floats, noise: float) -> float | None:
     beyond = np.cumsum(sides[:, ::-1], axis=1)[:, -2::-1] / rows.clip(1)[:, None]
     # Near the answer, about half of the bins lie beyond it.
     variances = wanted * COVERAGE / rows.clip(1) + (noise / rows.clip(1)) ** 2 * bins / 2
-    fresh = [sampling.fresh(*map(Figure, pair, variances)) for pair in beyond.T.tolist()]
+    fresh = [
+        sampling.fresh(Figure(training, variances[0]), Figure(holdout, variances[1]))
+        for training, holdout in beyond.T.tolist()
+    ]
     shares = np.minimum.accumulate([figure.value for figure in fresh]).clip(1e-3)
     if fresh[np.abs(shares - wanted).argmin()].variance > _MOST_DOUBT**2 or shares[-1] > wanted:
         return None
