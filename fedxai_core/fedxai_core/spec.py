@@ -50,7 +50,7 @@ class NetworkOptions(Value, frozen=True):
     def __post_init__(self) -> None:
         layer_shapes(1, self.widths)
         require(min(self.rounds, self.local_steps) >= 1, "rounds and localSteps must be at least 1")
-        # The job's other rounds (scaling, centres, evaluation) need room too.
+        # The job's other rounds (scaling, the check, evaluation) need room too.
         limits.check(self.rounds, limits.ROUNDS - 1000, "training rounds")
         limits.check(self.rounds * self.local_steps, limits.SGD_STEPS, "training steps")
         require(1e-6 <= self.sampling_rate <= 1, "samplingRate must be between 1e-6 and 1")

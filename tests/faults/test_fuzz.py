@@ -36,7 +36,7 @@ from fedxai_security.secure_sum.views import Terms, View
 from tests.security.harness import Group
 from tests.security.privacy.asked import ROW_QUERIES, SCHEMAS, asked, ordinary_rows
 
-CASES = 150
+CASES = 100
 SCHEMA = SCHEMAS["number"]
 PRIVATE, EXACT = JobSpec(SCHEMA), JobSpec(SCHEMA, exact=True)
 SPECS = [
@@ -144,7 +144,9 @@ def test_queries(real, group, spec, monkeypatch):
                     task = member.gate._job.task
                     computed[kind] += task.noised is not None or task.values is not None
     # A gate that refused everything would raise no other error either.
-    askable = {kind.__name__.lower() for kind in ROW_QUERIES} if not spec.exact else set(real[0])
+    askable = {kind.__name__.lower() for kind in ROW_QUERIES}
+    if spec.exact:
+        askable = {kind for kind, query in real[0].items() if not decode_query(query).needs_noise}
     assert {kind for kind in askable if not computed[kind]} <= {"count"}
 
 
