@@ -31,7 +31,12 @@ def _lines(method: str, faults: Sequence[Fault], runs: int) -> Iterator[tuple[st
             found = [audit(pipeline, asked, np.random.default_rng()) for _ in range(runs)]
         refuted, epsilon = sum(f.refuted for f in found), np.median([f.epsilon for f in found])
         name = str(fault.__doc__).rstrip(".")
-        yield f"`{method}`", name, f"{refuted} of {runs}", f"{epsilon:,.1f}"
+        yield (
+            f"`{method}`",
+            name,
+            f"{refuted} of {runs}",
+            f"{epsilon:.1f}" if epsilon < 100 else "over 100",
+        )
 
 
 def run(quick: bool = False) -> str:
