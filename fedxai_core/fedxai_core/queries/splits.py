@@ -27,6 +27,8 @@ from fedxai_core.schema import Rows
 # With noise, the Gram matrix's terms count this much beside the gradient's, which decide more.
 GRAM_WEIGHT = 0.5
 
+# No residual counts as more than this many deviations, so that one row cannot earn a split.
+_FURTHEST = 5.0
 _MOST_CELLS = 2**13
 _MOST_COLUMNS = 32
 _EXACT_CHUNK_ROWS = 1024
@@ -66,6 +68,12 @@ class Cells(Value, frozen=True, dict=True):
     def first(self) -> Ints:
         """The number of each input's first cell, and then the number of cells in a rule."""
         return np.cumsum([0, *(self.premises.sizes[index] for index in self.inputs)])
+
+    @property
+    def spans(self) -> list[tuple[int, int, int]]:
+        """Each input, and where its cells start and end."""
+        ends = pairwise(self.first.tolist())
+        return [(index, start, end) for index, (start, end) in zip(self.inputs, ends, strict=True)]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -191,10 +199,11 @@ class CellGrams(Query, frozen=True):
         iterate, count = self.cells.iterate, self.cells.shape[1]
         assert iterate.whitening is not None
         pools, upper = self.pools.astype(np.int64), np.triu(np.ones((count, count), bool))
+        reach = np.inf if iterate.loss.categorical else _FURTHEST
         for rule, chunk, cells in self.cells.members(rows):
             columns = self.cells.design.frame.design(chunk.x)
             residual, curvature = iterate.standard(columns @ iterate.weights[:, rule].T, chunk)
-            residual /= iterate.clip
+            residual = (residual / iterate.clip).clip(-reach, reach)
             terms = self.cells.terms(iterate.whitening.T @ columns.T, residual, curvature)
             member = np.zeros((count, len(chunk)))
             member[pools[rule].take(cells), np.arange(len(chunk))] = 1
@@ -207,9 +216,3 @@ class CellGrams(Query, frozen=True):
                 member[cells, np.arange(len(chunk))] = np.sqrt(person_weights(chunk))
                 totals[1][0, rule] += (member @ member.T)[upper]
         return totals
-
-
-def spans(cells: Cells) -> Iterator[tuple[int, int, int]]:
-    """Each input, and where its cells start and end."""
-    for index, (start, end) in zip(cells.inputs, pairwise(cells.first.tolist()), strict=True):
-        yield index, start, end

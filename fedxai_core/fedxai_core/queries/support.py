@@ -11,16 +11,18 @@ from fedxai_core.codec import Array, Floats, Ints
 from fedxai_core.errors import require
 from fedxai_core.model.designs import LocalLinear
 from fedxai_core.model.losses import Loss
-from fedxai_core.model.premises import Premises
+from fedxai_core.model.premises import Premises, normalised
 from fedxai_core.parallel import added_up
-from fedxai_core.queries.base import CHUNK_ROWS, Block, Factors, Query, RowQuery
+from fedxai_core.queries.base import CHUNK_ROWS, Block, Factors, Query, RowQuery, add_products
 from fedxai_core.queries.count import person_weights
-from fedxai_core.queries.derivatives import Fence
+from fedxai_core.queries.derivatives import Fence, Iterate, squares
 from fedxai_core.queries.sampling import GOLDEN, LOTS, sample
 from fedxai_core.schema import Rows
 
 _BITS = 3
 BUCKETS = 2 << _BITS
+# In units of the residuals' variance. It keeps the fourth powers within the range of a sum.
+_LARGEST_SQUARE = 1e4
 
 
 def buckets(values: Floats) -> Ints:
@@ -44,26 +46,55 @@ def dissenters(counts: Floats) -> Floats:
 
 
 class Support(Query, frozen=True):
-    """The `bucket_counts` of the design's features in each rule, over the first `lots` lots."""
+    """The `bucket_counts` of the design's columns in each rule, over the first `lots` lots.
+
+    With a `linear` model, also each rule's Gram matrix and gradient at that model over its fringe:
+    the rows that it fires on but does not win, weighted by its normalised firing strength. Last
+    come the second and fourth powers of the residuals of the rows that it wins.
+    """
 
     design: LocalLinear
     fence: Fence | None = None
     lots: int = LOTS
+    linear: Iterate | None = None
+
+    def __post_init__(self) -> None:
+        if self.linear:
+            fits = self.design.premises and self.linear.weights.shape[1:] == (1, self.design.size)
+            require(fits, "fringes need rules, and a linear model of their columns")
 
     def blocks(self) -> tuple[Block, ...]:
-        return (Block((self.design.groups, self.design.size, BUCKETS)),)
+        rules, size = self.design.groups, self.design.size
+        counts = Block((rules, size, BUCKETS))
+        if self.linear is None:
+            return (counts,)
+        # The mean that a term may reach. Standard units keep it near 1.
+        fringes = Block((rules, size + self.linear.loss.outputs, size), 1e6)
+        return counts, fringes, Block((rules, 2, 1), _LARGEST_SQUARE**2 / 100)
 
     def total(self, rows: Rows) -> list[Floats]:
         def work(span: slice) -> list[Floats]:
-            total = np.zeros(self.blocks()[0].shape)
+            totals = [np.zeros(block.shape) for block in self.blocks()]
             for chunk in sample(rows[span], self.lots).chunks(CHUNK_ROWS):
-                columns, rule = self.design.expand(chunk.x)
-                weights = person_weights(chunk) * (self.fence.inside(chunk) if self.fence else 1)
-                lines = np.ascontiguousarray(columns.T)
-                total += bucket_counts(lines, weights, 0 if rule is None else rule, len(total))
-            return [total]
+                self._add(chunk[self.fence.inside(chunk)] if self.fence else chunk, totals)
+            return totals
 
         return added_up(work, len(rows))
+
+    def _add(self, rows: Rows, totals: list[Floats]) -> None:
+        columns, winners = self.design.expand(rows.x)
+        lines, group = np.ascontiguousarray(columns.T), 0 if winners is None else winners
+        totals[0] += bucket_counts(lines, person_weights(rows), group, self.design.groups)
+        if self.linear and self.design.premises and winners is not None:
+            shares = normalised(self.design.premises.firing(rows.x), winners)
+            shares[winners, np.arange(len(rows))] = 0
+            residual, curvature = self.linear.standard(self.linear.scores(columns, None), rows)
+            left = np.c_[columns * curvature[:, None], residual / self.linear.clip]
+            square = squares(left[:, self.design.size :]).clip(max=_LARGEST_SQUARE)
+            add_products(totals[2], Factors(np.c_[square, square**2], group=winners), len(rows))
+            for total, share in zip(totals[1], shares, strict=True):
+                fired = np.flatnonzero(share)
+                total += (left[fired].T * share[fired]) @ columns[fired]
 
 
 class RuleMeans(RowQuery, frozen=True):

@@ -22,6 +22,8 @@ _RUNS = (2, 3, 5, 8)
 # Within a run that is kept, a bin needs this many deviations of its own.
 _LEAST = 1.5
 _FALSE_BINS = 0.01
+# Noise reaches this many deviations in one bin of fifty million.
+_SURE = 5.5
 # The count to aim for in a bin, in deviations of the noise. A run of three such bins is kept.
 _BIN_COUNT = 2.5
 # Beyond the values found so far, bins reach out by these multiples of their span.
@@ -106,6 +108,17 @@ class Histogram:
         part = 1 - (above[place] - ranks) / self.counts[place]
         values: Floats = self.start[place] + part * (self.end - self.start)[place]
         return values
+
+    def without_strays(self) -> "Histogram":
+        """Without bins that lie far from all others and barely stand out of the noise. One false
+        find in a hundred columns would otherwise set a column's whole scale."""
+        if not 0 < 4 * _SURE * self.noise < self.total:
+            return self
+        part = _SURE * self.noise / self.total
+        first, last = self.quantiles(np.array([part, 1 - part])).tolist()
+        apart = self.start[1:] - self.end[:-1] > last - first
+        run = np.cumsum(np.r_[False, apart])
+        return self[(np.bincount(run, self.counts) > _SURE * self.noise)[run]]
 
     def _wanted(self, bins: int, noise: float) -> float:
         """The count to aim for in each of about `bins` bins. A shared value needs none of them."""

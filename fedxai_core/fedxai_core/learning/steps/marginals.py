@@ -171,7 +171,7 @@ def _fenced(histogram: Histogram, end: float) -> tuple[float, float]:
 def _with_margin(low: float, high: float, hidden: float, logarithmic: bool) -> tuple[float, float]:
     """The more of the rows lie beyond each end, the wider the margin. Where a tenth do, it is one
     width of the range, which takes a normal column out to 3.8 deviations."""
-    part = min(0.25 + 7.5 * hidden, 1.5)
+    part = min(0.25 + 7.5 * hidden, 3.0)
     margin = part * (high - low)
     floor = roundest(low - 1.2 * margin, low - 0.8 * margin)
     if logarithmic:

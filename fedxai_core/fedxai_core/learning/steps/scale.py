@@ -200,7 +200,7 @@ class Survey:
             return of_category(counts, self.rows, self._fewest(noise))
         if index not in self._numbers:
             return Marginal(shares=np.zeros(len(column.levels)))
-        found = self._numbers[index]
+        found = self._numbers[index].without_strays()
         if found.noise and column.bounds and not found.total:
             count = np.array([max(self.rows - found.blank, 0.0)])
             found = Histogram(*np.array(column.bounds)[:, None], count, found.blank, found.noise)

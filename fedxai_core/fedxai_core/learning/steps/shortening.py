@@ -11,10 +11,11 @@ each time: a projection, as in Piironen, Paasiniemi and Vehtari (2020, arXiv:181
 import numpy as np
 
 from fedxai_core.codec import Bools, Floats
-from fedxai_core.learning.steps.tune import T
 
 # A rule takes a term in the same pass as the best one, if it gains this part as much.
 _WITH_THE_BEST = 0.4
+# Per row, in standard units. It keeps like columns from taking large terms that cancel.
+_RIDGE = 1e-4
 
 
 def shortened(
@@ -26,11 +27,10 @@ def shortened(
     matrix each. A rule takes at most `most` terms, on columns that are `free` in it, and all
     together stop once they add no more than `allowance` to the deviance.
     """
-    outputs, rules, size = weights.shape
+    _, rules, size = weights.shape
     means = precision[..., 0, 1:] / precision[..., :1, 0]
     grams = precision[..., 1:, 1:] - precision[..., 0, 1:, None] * means[..., None, :]
-    # A little on every slope keeps like columns from taking large terms that cancel.
-    ridge = T["sridge"] * precision[..., 0, 0].mean(axis=1)[:, None, None, None] * np.eye(size - 1)
+    ridge = _RIDGE * precision[..., 0, 0].mean(axis=1)[:, None, None, None] * np.eye(size - 1)
     grams = grams + ridge
     slopes, taken = weights[..., 1:, None], np.zeros((rules, size - 1), bool)
     # `left` is G with the taken columns projected out, and `fit` maps a gap to its own terms.

@@ -17,11 +17,15 @@ import numpy as np
 
 from fedxai_core.codec import Floats, Ints
 from fedxai_core.learning.steps.antecedents import narrowed, open_sets
-from fedxai_core.learning.steps.tune import T
-from fedxai_core.model.premises import Antecedent, Premises
+from fedxai_core.learning.steps.cells import CellSums
+from fedxai_core.model.premises import Antecedent
+from fedxai_core.queries.splits import Cells
 
 # Gains that differ by less than this part are a tie, so that rounding never settles one.
-TIE = 1e-6
+_TIE = 1e-6
+# In rows: how firmly a side's slopes are held to the whole rule's. With noise, each unit of the
+# noise's variance per row holds all its weights by twice as much again.
+_RIDGE = 2.5
 
 
 @dataclass(frozen=True)
@@ -32,31 +36,6 @@ class Split:
     input: int
     children: tuple[Antecedent, Antecedent]
     moves: Floats
-
-
-@dataclass(frozen=True)
-class Sums:
-    """Per cell, or per side: Gram matrices, gradients (outputs, size), squared residuals, persons,
-    and the covariance of the noise on each gradient."""
-
-    grams: Floats
-    gradients: Floats
-    squares: Floats
-    persons: Floats
-    noise: Floats
-
-    def over(self, members: Floats) -> "Sums":
-        """Added up over the cells that each line of `members` marks."""
-        return Sums(*(np.tensordot(members, part, 1) for part in vars(self).values()))
-
-    def with_column(self, values: Floats) -> "Sums":
-        """With one more column, which has one of `values` throughout each cell."""
-        size = self.grams.shape[1]
-        extend = np.tile(np.eye(size + 1, size), (len(values), 1, 1))
-        extend[:, -1, 0] = values
-        back = extend.swapaxes(1, 2)
-        grams, noise = extend @ self.grams @ back, extend @ self.noise @ back
-        return Sums(grams, self.gradients @ back, self.squares, self.persons, noise)
 
 
 @dataclass(frozen=True)
@@ -85,22 +64,20 @@ class Floor:
 
 @dataclass(frozen=True)
 class Judge:
-    """A side needs `fewest` persons. `repeats` rows make one independent row. If `linear`, a fit
-    removes from the squared residuals just what it removes from the deviance."""
+    """A side needs `fewest` persons. `repeats` rows make one independent row. `chance` is the
+    logarithm of the number of splits on offer."""
 
-    premises: Premises
+    cells: Cells
     fewest: float
     repeats: float
-    linear: bool
+    chance: float
     floor: Floor | None = None
 
-    def splits(
-        self, rule: Antecedent, sums: Sums, pools: Ints, spans: list[tuple[int, int, int]]
-    ) -> list[Split]:
-        """The best split of `rule` on each input that has one. `spans` gives each input's cells,
-        and `pools` the cell that holds each one's sums."""
+    def splits(self, rule: Antecedent, sums: CellSums, pools: Ints) -> list[Split]:
+        """The best split of `rule` on each input that has one. `pools` names the cell that holds
+        each cell's sums."""
         inputs, lefts, wholes = [], [], []
-        for index, start, end in spans:
+        for index, start, end in self.cells.spans:
             cells = start + np.array(open_sets(rule, index, end - start), np.int64)
             whole = np.zeros(len(pools))
             whole[pools[cells]] = 1
@@ -134,9 +111,9 @@ class Judge:
             found.append(Split(float(gains[best]), index, (first, second), moves[order, best]))
         return found
 
-    def _cuts(self, index: int, sums: Sums, cells: Ints, start: int) -> Iterator[Ints]:
+    def _cuts(self, index: int, sums: CellSums, cells: Ints, start: int) -> Iterator[Ints]:
         """The cells on one side of each split. A number's crisp sets may join either end."""
-        partition = self.premises.partitions[index]
+        partition = self.cells.premises.partitions[index]
         if partition is None and len(cells) > 2:
             # Levels whose gradients are alike belong together (Fisher 1958).
             counts = sums.grams[cells, 0, 0].clip(self.fewest / 4)[:, None]
@@ -151,7 +128,7 @@ class Judge:
                 ends = range(int(count == len(crisp)), len(fuzzy))
                 yield from (np.r_[crisp[:count], fuzzy[:cut]] for cut in ends)
 
-    def _fit(self, sums: Sums, start: Floats) -> tuple[Floats, Floats]:
+    def _fit(self, sums: CellSums, start: Floats) -> tuple[Floats, Floats]:
         """The corrections, shrunk towards `start`, and what they gain over it."""
         grams, noise, size = sums.grams, sums.noise, sums.grams.shape[-1]
         noised = bool(noise.any())
@@ -159,9 +136,8 @@ class Judge:
             spectrum, axes = np.linalg.eigh(grams)
             grams = axes * spectrum.clip(0)[..., None, :] @ axes.swapaxes(-1, -2)
         rows = grams[..., 0, 0].clip(1e-9)
-        blur = noise[..., 0, 0] / rows
-        ridge = np.multiply.outer(T["nridge"] * blur, np.ones(size))
-        ridge[..., 1:] += T["ridge"] * self.repeats
+        ridge = np.multiply.outer(2 * _RIDGE * noise[..., 0] / rows, np.ones(size))
+        ridge[..., 1:] += _RIDGE * self.repeats
         stiffness, pull = self.floor.penalty(grams, start) if self.floor else (0.0, 0.0)
         inverses = np.linalg.inv(grams + stiffness + (ridge[..., None] + 1e-3) * np.eye(size))
         gradients = sums.gradients - start @ grams
@@ -169,14 +145,14 @@ class Judge:
         explained = _dot(2 * gradients - moves @ grams, moves)
         outputs, freedom = gradients.shape[-2], _dot(inverses, grams) * self.repeats
         if noised:
-            return start + moves, explained - 2 * outputs * (
-                freedom + T["opt"] * _dot(inverses, noise)
-            )
-        left = sums.squares
-        if self.linear:
+            # The best of many splits owes more to the noise than the average one does.
+            blur = np.einsum("...ii,...i->...", inverses, noise) * max(1, 0.6 * self.chance)
+            return start + moves, explained - 2 * outputs * (freedom + blur)
+        left, count = sums.squares, sums.persons.clip(1e-9)
+        if self.cells.iterate.loss.outcome == "number":
             left = (left - _dot(sums.gradients + gradients, start) - explained).clip(0)
+            count = rows
         # As in generalised cross-validation, which allows for sides with few rows to spare.
-        count = sums.persons.clip(1e-9) if not self.linear else rows
         optimism = left / rows * count * ((1 - freedom / count).clip(0.05) ** -2 - 1)
         return start + moves, explained - optimism
 
@@ -189,4 +165,4 @@ def _dot(left: Floats, right: Floats) -> Floats:
 def first_best(gains: Floats) -> int:
     """The first of the greatest gains."""
     most = gains.max()
-    return int(np.argmax(gains >= most - TIE * (abs(most) + 1)))
+    return int(np.argmax(gains >= most - _TIE * (abs(most) + 1)))
