@@ -65,7 +65,7 @@ class MemoryAnchor:
 class _UnsyncedLedger(Ledger):
     """An audit makes tens of thousands of charges, and needs none of them after a power cut."""
 
-    def __init__(self, *arguments: Any, **options: bool) -> None:
+    def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._db.execute("PRAGMA synchronous = OFF")
 
