@@ -168,8 +168,11 @@ class _Model1(Model, frozen=True, kw_only=True):
     quality: _Quality1 | None = None  # type: ignore[assignment]
 
     def upgraded(self) -> Model:
-        changes = {"version": VERSION, "quality": self.quality and self.quality.upgraded()}
-        return Model(**msgspec.structs.asdict(self) | changes)
+        changes: dict[str, Any] = {
+            "version": VERSION,
+            "quality": self.quality and self.quality.upgraded(),
+        }
+        return Model(**(msgspec.structs.asdict(self) | changes))
 
 
 def decode_model(data: bytes, what: str = "the model") -> Model:

@@ -44,7 +44,7 @@ class _OfErrors(RowQuery, frozen=True):
             return scores, np.fmin(np.sqrt(np.abs(deviances)), np.inf)
 
 
-def _sides(rows: Rows) -> Ints:
+def sides_of(rows: Rows) -> Ints:
     """0 for a training row, 1 for a holdout row."""
     return np.zeros(len(rows), np.int64) if rows.holdout is None else rows.holdout.astype(np.int64)
 
@@ -80,7 +80,9 @@ class ErrorSizes(_OfErrors, frozen=True):
         factors = [
             Factors(group=model),
             Factors(group=baseline),
-            Factors(person_weights(rows)[:, None] if self.exact else None, group=_sides(rows) - 1),
+            Factors(
+                person_weights(rows)[:, None] if self.exact else None, group=sides_of(rows) - 1
+            ),
         ]
         if self.predictor.loss.outcome == "binary":
             factors.append(Factors(group=np.searchsorted(LOG_ODDS + self.baseline, scores[:, 0])))
@@ -124,7 +126,7 @@ class Errors(_OfErrors, frozen=True):
 
     def factors(self, rows: Rows) -> list[Factors]:
         (scores, errors), loss = self._errors(rows), self.predictor.loss
-        side, caps = _sides(rows), np.array(self.caps)[:, None]
+        side, caps = sides_of(rows), np.array(self.caps)[:, None]
         bins = side * (len(self.edges) + 1) + np.searchsorted(self.edges, errors[0])
         kept = np.where((errors > caps).any(axis=0), -1, side) if self.fenced else side
         squares = (np.minimum(errors, caps) / caps) ** 2

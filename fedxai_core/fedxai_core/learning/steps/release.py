@@ -84,13 +84,8 @@ def release(
     if solver.noise:
         wide = max(3.0, _TOLERANCE * scale.rows * math.sqrt(_CHECK_SHARE / 8) / solver.noise)
         clips = np.minimum(wide * deviations, target.reach)
-        caps = (
-            max(
-                _LEAST_CAP,
-                _GAIN_TOLERANCE * scale.rows * math.sqrt(_CHECK_SHARE / 2) / solver.noise,
-            )
-            * dispersions[:-1]
-        )
+        affordable = _GAIN_TOLERANCE * scale.rows * math.sqrt(_CHECK_SHARE / 2) / solver.noise
+        caps = max(_LEAST_CAP, affordable) * dispersions[:-1]
         if target.loss.categorical:
             clips = np.full(count, math.sqrt(min(2, target.loss.outputs)))
     else:
@@ -111,6 +106,10 @@ def release(
     deviance -= [rows * target.unit @ shift**2 for shift in shifts]
     deviance += 2 * solver.repeats * dispersions[-1] * np.array(parameters)
     doubt = np.cumsum([0, *np.square(sums.noise[2 * count :])])
+    if count > 1:
+        # The fit's own residuals say as much, where they have under half of the target's variance.
+        shrunk = rows * (dispersions[0] / 2 - dispersions[1])
+        deviance[1:] -= np.clip(shrunk, 0, 3 * sums.noise[2 * count])
     deviance[-1] -= min(expected, 2 * sums.noise[-1])
     best = int(deviance.argmin())
     margins = np.sqrt(np.abs(doubt - doubt[best])) + 1e-9 * rows * dispersions[0]
@@ -144,12 +143,15 @@ def _largest_curvature(target: Target, noise: float) -> float:
 def _shift(target: Target, total: Floats, noise: float, curvature: Floats, rows: float) -> Floats:
     """Newton's step, less the part that noise could explain (James and Stein's estimator)."""
     residual = total.ravel()
-    residual = residual * max(0, 1 - len(residual) * noise**2 / max(residual @ residual, 1e-300))
+    residual = residual * max(
+        0, 1 - len(residual) * noise**2 / max(float(residual @ residual), 1e-300)
+    )
     step: Floats = residual / np.maximum(curvature.ravel(), rows * target.unit / 8)
     if target.loss.outcome == "number":
         return step
     # For a rate this is exact: the logarithm of the observed total over the predicted one.
-    return np.log1p(step.clip(-0.9, 9) / (2 if target.loss.outputs > 1 else 1))
+    step = np.log1p(step.clip(-0.9, 9) / (2 if target.loss.outputs > 1 else 1))
+    return step
 
 
 def _notes(index: int, count: int, solver: Solver) -> tuple[str, ...]:

@@ -129,7 +129,7 @@ class Solver:
         uncorrelated, and steps stay within its span. The next step must measure Grams."""
         self._go_on(design, weights, whitening)
         self._tracker, self._tracked = (
-            Tracker(*weights.shape[:2], self.iterate.size * bool(self.noise)),
+            Tracker(len(weights), design.groups, self.iterate.size * bool(self.noise)),
             weights,
         )
 
@@ -140,7 +140,7 @@ class Solver:
         picks = (np.arange(self.weights.shape[-1])[:, None] == origins).astype(float)
         first = len(self._whitening)
         if self.noise:
-            ones = np.linalg.inv(self.whitening)[:, 0]
+            ones = np.linalg.inv(self.whitening)[:, 0].astype(float)
             total = apply(self._tracker.curvature, ones) @ ones * _CAUTION
             # The whitened columns stay as they are, whatever the order of those that make them.
             change = picks.copy()
@@ -301,7 +301,7 @@ class Solver:
         # The gradient's covariance, from the sampling of rows and from the noise.
         covariance = dispersion * tracker.curvature + tracker.covariance
         slopes = tracker.curvature @ back
-        weighed = np.linalg.solve(covariance, slopes).swapaxes(-1, -2)
+        weighed: Floats = np.linalg.solve(covariance, slopes).swapaxes(-1, -2)
         precision = weighed @ slopes * curvatures[..., None]
         pull = apply(weighed, tracker.gradient) * np.sqrt(unit)
         self.likelihood = Likelihood(precision, apply(precision, self.weights) + pull)

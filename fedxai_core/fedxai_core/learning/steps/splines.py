@@ -133,9 +133,9 @@ def table(axes: tuple[Axis, Axis], rows: Floats) -> Spline:
     """What a table can add to the curves of its two inputs. `rows` is flat, a count per cell."""
     first, second = axes
     shares = rows.reshape(first.sets, second.sets) / rows.sum()
-    kernel = np.kron(_kernel(first, shares.sum(axis=1)), _kernel(second, shares.sum(axis=0)))
+    kernels = _kernel(first, shares.sum(axis=1)), _kernel(second, shares.sum(axis=0))
     margins = (
         np.repeat(np.eye(first.sets), second.sets, axis=0),
         np.tile(np.eye(second.sets), (first.sets, 1)),
     )
-    return _spline(axes, kernel, rows, np.hstack(margins))
+    return _spline(axes, np.kron(*kernels).astype(float), rows, np.hstack(margins))

@@ -25,6 +25,8 @@ _MARGIN = 0.25
 _RATE_RATIO = 1e3
 # No normal or uniform target has values this many mean absolute distances from its centre.
 _HEAVY = 12
+# A range that ends this many times further out than a second histogram shows rows is not believed.
+_UNCONFIRMED = 3
 
 
 @dataclass(frozen=True)
@@ -63,16 +65,27 @@ def describe(schema: Schema, scale: Scale, context: Context, share: float) -> Le
     marginal, amount = scale.target, schema.kind == "amount"
     low, high, mean, deviation = marginal.low, marginal.high, marginal.mean, marginal.deviation
     reach, heavy, spent = high - low, False, 0.0
+    floor, ceiling = marginal.floor, marginal.ceiling
     if context.noise:
         # Where most rows share one value, the few others are all there is to see.
         sparse = marginal.shared_part > 0.5 or high == low
-        centre = marginal.shared if sparse and marginal.shared is not None else mean
+        first, median, last = marginal.quantiles(np.array([0.1, 0.5, 0.9])).tolist()
+        centre = marginal.shared if sparse and marginal.shared is not None else median
         centre, spent = 0.0 if amount else centre, share if sparse else share / 4
-        edges = reach * 2.0 ** np.arange(-12, 9) if reach else 2.0 ** np.arange(-20, 40)
+        width = min(reach, 16 * (last - first)) or reach
+        edges: Floats = (
+            np.exp2(np.arange(-12.0, 9)) * width if width else np.exp2(np.arange(-20.0, 40))
+        )
         sums = yield scale.ask(Distances(centre, edges), STEP, spent)
         tail, distance, square = _tail(edges, sums.values[0].ravel(), sums.noise[0], scale.rows)
-        heavy = tail > _HEAVY * distance > 0
-        reach = max(reach, tail)
+        if 0 < _UNCONFIRMED * tail < max(high - centre, centre - low):
+            # One histogram in fifty has a far bin of nothing but noise, which this one lacks.
+            low, high = floor, ceiling = max(low, centre - 2 * tail), min(high, centre + 2 * tail)
+            values, weights = marginal.sample()
+            weights = weights * ((values >= low) & (values <= high)) + 1e-12
+            mean = float(np.average(values.clip(low, high), weights=weights))
+            deviation = math.sqrt(np.average((values.clip(low, high) - mean) ** 2, weights=weights))
+        heavy, reach = tail > _HEAVY * distance > 0, max(high - low, tail)
         if heavy:
             low, high = min(low, centre - tail) if low < centre else low, max(high, centre + tail)
             deviation = math.sqrt(square)
@@ -81,7 +94,7 @@ def describe(schema: Schema, scale: Scale, context: Context, share: float) -> Le
     reach, margin = reach or deviation, _MARGIN * (high - low)
     if context.noise:
         # The more rows the noise hides beyond the range, the wider its margin is.
-        margin = max(margin, marginal.ceiling - high, low - marginal.floor)
+        margin = max(margin, ceiling - high, low - floor)
     exposure = scale.marginals[-1] if schema.exposure else None
     usual, fence = exposure.mean if exposure and exposure.mean > 0 else 1.0, None
     if not context.noise:

@@ -121,7 +121,7 @@ class Layout:
 
     def origins(self, earlier: "Layout") -> Ints:
         """For each column, which it was in a layout of the first parts, or -1."""
-        origins = np.r_[0, np.full(self.size - 1, -1)]
+        origins: Ints = np.r_[0, np.full(self.size - 1, -1)]
         for new, old in zip(self.columns, earlier.columns, strict=False):
             origins[new[: len(old)]] = old[: len(new)]
         return origins

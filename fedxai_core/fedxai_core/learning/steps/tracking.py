@@ -45,7 +45,10 @@ class Tracker:
         seen = _dot(innovation, innovation * self.known) / size
         excess = (seen - noise * (1 + math.sqrt(2 / size))).clip(0)
         if not measured and self.known.all():
-            self._correct(move, change, change - innovation * excess / (excess + noise))
+            # A wrong curvature explains no more than the change itself. If chance were taken for
+            # more, the update would leave some direction almost flat, and the next step would leap.
+            explained = np.minimum(excess, _dot(change, change) / size)
+            self._correct(move, change, change - innovation * explained / (excess + noise))
         drift = np.maximum(excess, _DRIFT**2 * _dot(change, change) / size)
         doubt = np.where(self.known, drift, 1e12 * variance)
         total = self.covariance + eye * (doubt + variance)[..., None]
