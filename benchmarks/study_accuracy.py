@@ -31,8 +31,8 @@ from fedxai_core.tables.sample import sample_schema, sample_table
 from fedxai_security.audit.rehearsal import rehearse
 
 RUNS = 30 if "--quick" in sys.argv else 200
-DESCRIBED = {"california": "", "diamonds": "cut", "wages": "ethnicity", "ccpp": "", "abalone": ""}
-DESCRIBED |= {"crashes": "sex", "med_exp": ""}
+DESCRIBED = {"sample": "admission", "california": "", "diamonds": "cut", "wages": "ethnicity"}
+DESCRIBED |= {"ccpp": "", "abalone": "", "crashes": "sex", "med_exp": ""}
 EVALUATED = [("california", True)]
 EVALUATED += [(name, False) for name in ("california", "diamonds", "ccpp", "bike_hour", "crashes")]
 CUT = {"california": "Latitude", "wages": "region", "ccpp": "AT", "diamonds": "cut"}
@@ -51,6 +51,10 @@ def judged(found: list[Estimate | None], truth: float) -> tuple[float, float]:
 
 def whole_table(name: str) -> tuple[Schema, Rows]:
     """With the target as one more input."""
+    if name == "sample":
+        schema = Schema(NO_TARGET, sample_schema().columns)
+        x = np.concatenate([sample_table(site).inputs(schema) for site in range(5)])
+        return schema, Rows(x, np.zeros(len(x)))
     schema, rows = load(name)
     x = np.column_stack([rows.x, rows.y])
     return Schema(NO_TARGET, (*schema.inputs, schema.target)), Rows(x, np.zeros(len(x)))
@@ -91,8 +95,6 @@ def describing() -> str:
             kind = records[0]["statistic"].split()[-1].replace("median", "quartile")
             if len(found) > RUNS / 2:
                 kinds[kind].append(judged(found, truth))
-                if "-v" in sys.argv and (kinds[kind][-1][0] < 0.87 or kinds[kind][-1][1] > 2.5):
-                    print(name, truth, kinds[kind][-1], records[0])
         every = np.concatenate(list(kinds.values()))
         cells = [
             f"{np.mean(kinds[kind], axis=0)[0]:.0%}, {np.nanmedian(kinds[kind], axis=0)[1]:.1f}"
@@ -219,12 +221,12 @@ def comparing() -> str:
                 flags = flagged(schema, changed)
                 found += schema.inputs[place].name in flags.pop(turn)
                 wrong += sum(map(bool, flags))
-                if "-v" in sys.argv and any(flags):
-                    print(label, factor, turn, schema.inputs[place].name, flags)
             cells.append(f"{found} of {3 * len(numbers)}")
         others = 6 * len(numbers) * len(FACTORS)
-        lines.append([label, f"{sum(map(bool, honest)) + wrong} of {len(honest) + others}", *cells])
-    return table(["Sites", "Honest sites flagged", *(f"x {factor:g}" for factor in FACTORS)], lines)
+        clean = f"{sum(map(bool, honest))} of {len(honest)}"
+        lines.append([label, clean, *cells, f"{wrong} of {others}"])
+    header = "Sites", "No fault", *(f"x {factor:g}" for factor in FACTORS), "The other sites"
+    return table(header, lines)
 
 
 PARTS = {
