@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import time
 from hashlib import sha256
 
@@ -14,7 +15,7 @@ from fedxai_security.identity import pki
 from fedxai_security.identity.roster import Identity
 from fedxai_services.kube.anchor import ConfigMapAnchor
 from fedxai_services.kube.api import ApiError, Namespace
-from tests.cluster.releases import IMAGE, SECONDS, eventually
+from tests.cluster.releases import CHART, FEDXAI, IMAGE, SECONDS, eventually, run
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1800)]
 
@@ -193,7 +194,11 @@ def test_a_policy_is_taken_up_without_a_restart_and_an_auditor_sees_it(demo, tmp
     for number in (1, 2, 3):
         eventually(lambda n=number: "policy reloaded" in demo.log(f"client-hospital-{n}"))
     assert demo.processes() == processes
-    verdict = demo.audit(tmp_path)
+    manual = (CHART.parents[1] / "docs/audit.md").read_text().partition("From a Helm release")[2]
+    shell = f"""cd {tmp_path}
+        kubectl() {{ command kubectl -n {demo.namespace} "$@"; }}
+        fedxai() {{ {shlex.join(FEDXAI)} "$@"; }}"""
+    verdict = run("bash", "-ec", shell + re.search("```sh(.*?)```", manual, re.DOTALL)[1])
     assert "demo-first" in verdict and "policy" in verdict
 
 
@@ -224,7 +229,8 @@ def test_lost_volumes_are_restored_from_scheduled_backups(demo):
     demo.deploy(aggregator=backup, clientDefaults=backup)
     demo.start_pod("shelf", {"image": IMAGE, "command": ["sleep", "infinity"]}, {"safe": safe})
     for party in ("aggregator", CLIENT):
-        demo.run_cron_job(f"{party}-backup", f"{party}-now")
+        demo.kubectl("create", "job", f"{party}-now", f"--from=cronjob/demo-{party}-backup")
+    eventually(lambda: "-now" not in demo.kubectl("get", "jobs"))
     demo.train("later", epsilon=1)
     demo.succeeded("later")
     budgets = demo.budgets()

@@ -97,7 +97,8 @@ metadata:
 spec:
   schedule: {{ quote $backup.schedule }}
   concurrencyPolicy: Replace
-  successfulJobsHistoryLimit: 1
+  # A finished pod would keep its claims from being deleted.
+  successfulJobsHistoryLimit: 0
   jobTemplate:
     spec:
       template:
