@@ -89,7 +89,8 @@ def firing(grids: Sequence[tuple[Axis, ...]], x: Floats) -> Iterator[Corners]:
 
 def check_grids(grids: Sequence[tuple[Axis, ...]], levels: tuple[int, ...]) -> None:
     """Raises unless each grid is one or two axes of inputs with these `levels`."""
-    limits.check(len(grids), limits.FEATURES + MOST_PAIRS, "terms")
+    # In a fit, an input's linear and smooth columns are on a grid each.
+    limits.check(len(grids), 2 * limits.FEATURES + MOST_PAIRS, "terms")
     for grid in grids:
         require(len({axis.input for axis in grid}) == len(grid) in (1, 2), "a term has bad inputs")
         for axis in grid:

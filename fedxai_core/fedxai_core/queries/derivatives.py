@@ -33,7 +33,8 @@ LENGTHS = 2.0 ** np.arange(-3, 3)
 CLUSTERS = 128
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_EXACT_CHUNK_ROWS = 8192
+# Larger arrays come fresh from the operating system each time, which costs more than it saves.
+_EXACT_CHUNK_ROWS, _EXACT_CHUNK_VALUES = 8192, 2**21
 _MOST_COLUMNS = 2**14
 
 
@@ -224,9 +225,11 @@ class Derivatives(Query, frozen=True):
         )
 
     def total(self, rows: Rows) -> list[Floats]:
+        height = min(_EXACT_CHUNK_ROWS, _EXACT_CHUNK_VALUES // self.iterate.design.size)
+
         def add(span: slice) -> list[Floats]:
             totals = [np.zeros(block.shape) for block in self.blocks()]
-            for chunk in rows[span].chunks(_EXACT_CHUNK_ROWS):
+            for chunk in rows[span].chunks(height):
                 if self.iterate.fence and not (inside := self.iterate.fence.inside(chunk)).all():
                     chunk = chunk[inside]
                 self._add(chunk, *totals)

@@ -115,6 +115,14 @@ def test_noise_alone_gives_a_model_that_says_next_to_nothing(exact):
     assert rmse(model, x, 5) < 0.08 and not model.predictor.pairs
 
 
+def test_the_widest_table_gets_its_curves():
+    rng = np.random.default_rng(8)
+    x = rng.normal(size=(1500, limits.FEATURES))
+    truth = x[:, 0] + np.abs(x[:, 1])
+    model = fitted(numbers(limits.FEATURES), Rows(x, truth + rng.normal(0, 0.3, 1500)), exact=True)
+    assert rmse(model, x, truth) < 0.25
+
+
 def test_repeated_rows_are_not_learnt_by_heart():
     rng = np.random.default_rng(4)
     x, which = rng.normal(size=(1300, 10)), rng.integers(0, 300, 6000)

@@ -28,7 +28,7 @@ _MOST_PEAKS = 24
 # With noise: the columns of a Gram matrix, each of whose values takes time to noise, and of a fit.
 _MOST_MEASURED, _MOST_NOISED = 90, 320
 # Without: the columns of a fit, and how many each search for pairs may add.
-_MOST_EXACT, _MOST_ADDED, _SEARCHES = 1200, 450, 2
+_MOST_EXACT, _MOST_ADDED, _SEARCHES = 1200, 320, 2
 # The first curves have no more columns than keep their Gram matrix within this many products.
 _FIRST_PRODUCTS = 1e10
 # Further noised steps gain nothing that is worth a pass over the rows.

@@ -182,7 +182,7 @@ def _quality(
         sampling.mean(sums.values[i], sums.noise[i], kurtoses[i - 1]) for i in (1, 2)
     )
     if noise:
-        beyond = sides[0, -1]
+        beyond = float(sides[0, -1])
         if beyond > _MOST_BEYOND * noise or math.isinf(model.variance):
             return None
         if baseline.value <= baseline.margin:
@@ -190,7 +190,7 @@ def _quality(
         # Rows beyond the cap lie further out than they count, give or take as much.
         # A cap of four times the usual error lies in the tail, whose shape then shows how far.
         seen, far = max(beyond, noise), model.value < 1 / 4**2 and not loss.categorical
-        unseen = (_excess(halfway / seen) if far else 0.5) * seen / sides[0].sum() * capped
+        unseen = (_excess(halfway / seen) if far else 0.5) * seen / float(sides[0].sum()) * capped
         variance = model.variance + unseen**2
         # Noise must not pass a model off as perfect, so the figure is at least one deviation of it.
         model = Figure(max(model.value + unseen * (beyond > 2 * noise), variance**0.5), variance)
