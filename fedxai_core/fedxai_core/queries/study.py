@@ -11,6 +11,7 @@ from fedxai_core.model.file import Predictor
 from fedxai_core.model.intervals import Intervals
 from fedxai_core.queries.base import Block, Factors, RowQuery
 from fedxai_core.queries.count import person_weights
+from fedxai_core.queries.residuals import sides_of
 from fedxai_core.schema import Rows
 
 _MOST_EDGES = 512
@@ -41,11 +42,6 @@ def _bins(values: Floats, edges: Floats, line: Ints | None = None) -> Ints:
 def _input(rows: Rows, place: int) -> Floats:
     require(0 <= place < rows.x.shape[1], "the query names a column that the schema lacks")
     return np.ascontiguousarray(rows.x[:, place])
-
-
-def _sides(rows: Rows) -> Ints:
-    """0 for a training row, 1 for a holdout row."""
-    return np.zeros(len(rows), np.int64) if rows.holdout is None else rows.holdout.astype(np.int64)
 
 
 class Subgroups(Value, frozen=True):
@@ -202,7 +198,7 @@ class LossSizes(_OfLosses, frozen=True):
         return (Block((2 * (len(self.edges) + 1), 1, 1)),) * self.count
 
     def _factors(self, rows: Rows) -> list[Factors]:
-        first = _sides(rows) * (len(self.edges) + 1)
+        first = sides_of(rows) * (len(self.edges) + 1)
         return [Factors(group=first + _bins(np.abs(q), self.edges)) for q in self.losses(rows)]
 
 
@@ -229,7 +225,7 @@ class LossSums(_OfLosses, frozen=True):
         return tuple(Block((2 * self.by.count, 1, 1), share=share) for share in shares)
 
     def _factors(self, rows: Rows) -> list[Factors]:
-        side = _sides(rows)
+        side = sides_of(rows)
         factors = [Factors(group=(group := side * self.by.count + self.by.of(rows)))]
         for loss, cap, tail in zip(self.losses(rows), self.caps, self.tails, strict=True):
             body = loss.clip(-cap, cap)
@@ -287,7 +283,7 @@ class MissRatios(_OfMisses, frozen=True):
     def _factors(self, rows: Rows) -> list[Factors]:
         predictions, misses = self._misses(rows)
         bins = _bins(misses / self.intervals.half_width(predictions), self.edges)
-        return [Factors(group=_sides(rows) * (len(self.edges) + 1) + bins)]
+        return [Factors(group=sides_of(rows) * (len(self.edges) + 1) + bins)]
 
 
 QUERIES = (Tabulate, LossSizes, LossSums, MissSizes, MissRatios)
