@@ -33,10 +33,11 @@ def _bins(values: Floats, edges: Floats, line: Ints | None = None) -> Ints:
     steps = edges.shape[1].bit_length()
     padded = np.full((len(edges), 2**steps), np.nan)
     padded[:, : edges.shape[1]] = edges
-    place = line << steps
+    place: Ints = line << steps
     for step in reversed(range(steps)):
         place += (values >= padded.take(place + (2**step - 1))) * 2**step
-    return place & (2**steps - 1)
+    place &= 2**steps - 1
+    return place
 
 
 def _input(rows: Rows, place: int) -> Floats:

@@ -61,8 +61,9 @@ class Evaluation(Release, frozen=True, kw_only=True):
     def records(self) -> list[Record]:
         found: list[Record] = []
         for group in self.groups:
+            lines: list[tuple[str, str, Estimate | None, Estimate | None]]
             lines = [("", "rows", group.rows, None)] + [
-                (name, self.measure, *((loss.holdout, loss.fresh) if loss else (None, None)))
+                (name, self.measure, loss.holdout if loss else None, loss.fresh if loss else None)
                 for name, loss in self._named(group)
             ]
             for model, statistic, holdout, fresh in lines:
