@@ -11,6 +11,9 @@ from fedxai_core.codec import Array, Bools, Floats, Ints, Value
 from fedxai_core.errors import require
 from fedxai_core.schema import Rows
 
+# A subnormal number would count as 0 within the gate, and as more outside it.
+_LEAST_DEVIATION = 1e-300
+
 
 class Range(Value, frozen=True):
     """A number is clipped to `low` and `high`. `blank` is the share of training rows without it."""
@@ -99,13 +102,15 @@ class Features(Value, frozen=True, omit_defaults=True, dict=True):
         require(x.shape[1:] == (len(self.levels),), "the rows do not have the expected inputs")
         raw = np.ascontiguousarray(x.T)
         missing = ~np.isfinite(raw)
-        clipped = np.minimum(np.maximum(raw, self._ends[0]), self._ends[1])
-        lines = clipped.take(self.owner, axis=0)
+        lines = np.maximum(raw, self._ends[0])
+        np.minimum(lines, self._ends[1], out=lines)
+        filled = missing
+        if self.width > len(raw):
+            lines, filled = lines.take(self.owner, axis=0), missing.take(self.owner, axis=0)
         for index, count in enumerate(self.levels):
             if count:
                 start = self.first[index]
                 lines[start : start + count] = raw[index] == np.arange(count)[:, None]
-        filled = missing.take(self.owner, axis=0)
         for place, extra in enumerate(self.extras, self.first[-1]):
             match extra.kind:
                 case "log":
@@ -122,9 +127,10 @@ class Features(Value, frozen=True, omit_defaults=True, dict=True):
 
     def outside(self, x: Floats) -> Bools:
         """Which values lie beyond their input's range, of the shape of `x`. A value that many
-        training rows share is never outside, though it may be clipped."""
+        training rows share is never outside, though it may be clipped. Nor is any value of an
+        input whose range could not be measured, which is then a single point."""
         low, high = self._ends[..., 0]
-        outside: Bools = (x < low) | (x > high)
+        outside: Bools = ((x < low) | (x > high)) & (low < high)
         for extra in self.extras:
             if extra.kind == "shared":
                 outside[:, extra.input] &= x[:, extra.input] != extra.value
@@ -135,28 +141,15 @@ class Frame(Value, frozen=True):
     """Standard units, in which each feature and the target have mean 0 and deviation 1.
 
     A feature whose `deviation` is 0 is constant or could not be measured, and is always 0.
-    `fence`, if there is one, is the lowest and the highest values of the inputs and the target.
     """
 
     features: Features
     deviation: Array
     target_mean: float
     target_deviation: float
-    fence: tuple[Array, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.deviation.shape == (self.width,), "there must be one deviation per feature")
-        columns = (len(self.features.levels) + 1,)
-        shapes = [side.shape for side in self.fence]
-        require(shapes in ([], [columns] * 2), "the fence does not fit the columns")
-
-    @classmethod
-    def of(
-        cls, levels: tuple[int, ...], mean: Floats, deviation: Floats, *fence: Floats
-    ) -> "Frame":
-        """From the means and deviations of the features and then the target."""
-        features = Features(levels, mean[:-1])
-        return cls(features, deviation[:-1], float(mean[-1]), float(deviation[-1]), fence)
 
     @property
     def width(self) -> int:
@@ -166,33 +159,22 @@ class Frame(Value, frozen=True):
     def gain(self) -> Floats:
         """Standard units per data unit, for each feature and then the target."""
         deviation = np.append(self.deviation, self.target_deviation)
-        return 1 / np.where(deviation > 0, deviation, np.inf)
+        return 1 / np.where(deviation > _LEAST_DEVIATION, deviation, np.inf)
 
-    def inside(self, rows: Rows) -> Bools:
-        """Which rows lie within the fence."""
-        if not self.fence:
-            return np.ones(len(rows), bool)
-        low, high = self.fence
-        inside: Bools = ~((rows.y < low[-1]) | (rows.y > high[-1]))
-        beyond = (rows.x < low[:-1]) | (rows.x > high[:-1])
-        inside[np.flatnonzero(beyond) // beyond.shape[1]] = False
-        return inside
-
-    def standard(self, rows: Rows, encoded: Floats | None = None) -> Floats:
-        """Per row: 1, the features, the target. A row beyond the fence is all 0."""
+    def standard(self, rows: Rows) -> Floats:
+        """Per row: 1, the features, the target."""
         table = np.ones((len(rows), self.width + 2))
-        table[:, 1:-1] = self.features.encode(rows.x) if encoded is None else encoded
+        table[:, 1:-1] = self.features.encode(rows.x)
         table[:, -1] = rows.y
         table -= np.concatenate([[0], self.features.mean, [self.target_mean]])
         with np.errstate(over="ignore"):
             table *= np.append(1, self.gain)
-        table[~self.inside(rows)] = 0
         return table
 
     @property
     def used(self) -> Ints:
         """The features that vary."""
-        return np.flatnonzero(self.deviation)
+        return np.flatnonzero(self.deviation > _LEAST_DEVIATION)
 
     @property
     def size(self) -> int:
@@ -202,20 +184,10 @@ class Frame(Value, frozen=True):
     def design(self, x: Floats) -> Floats:
         """Per row: 1, and the used features in standard units."""
         used = self.used
-        lines = np.ones((len(used) + 1, len(x)))
-        np.subtract(self.features.lines(x)[used], self.features.mean[used, None], out=lines[1:])
-        lines[1:] *= 1 / self.deviation[used, None]
-        return np.ascontiguousarray(lines.T)
-
-    def in_data_units(self, weights: Floats) -> tuple[Floats, Floats]:
-        """The intercepts and the coefficients of the features, from weights of the columns of
-        `design` along the last axis."""
-        coefficients = np.zeros((*weights.shape[:-1], self.width))
-        coefficients[..., self.used] = weights[..., 1:] / self.deviation[self.used]
-        return weights[..., 0] - coefficients @ self.features.mean, coefficients
-
-    def consequent_in_data_units(self, consequent: Floats) -> tuple[float, Floats]:
-        """The intercept and coefficients of a linear function of 1 and the standard features."""
-        coefficients = consequent[1:] * self.gain[:-1] * self.target_deviation
-        at_mean = self.target_mean + consequent[0] * self.target_deviation
-        return float(at_mean - coefficients @ self.features.mean), coefficients
+        lines = self.features.lines(x)
+        lines = lines if len(used) == len(lines) else lines[used]
+        lines -= self.features.mean[used, None]
+        lines *= 1 / self.deviation[used, None]
+        columns = np.empty((len(x), len(used) + 1))
+        columns[:, 0], columns[:, 1:] = 1, lines.T
+        return columns

@@ -27,8 +27,6 @@ from fedxai_core.schema import Rows
 # With noise, the Gram matrix's terms count this much beside the gradient's, which decide more.
 GRAM_WEIGHT = 0.5
 
-# No residual counts as more than this many deviations, so that one row cannot earn a split.
-_FURTHEST = 5.0
 _MOST_CELLS = 2**13
 _MOST_COLUMNS = 32
 _EXACT_CHUNK_ROWS = 1024
@@ -128,15 +126,18 @@ class Cells(Value, frozen=True, dict=True):
 
 
 class CellGradients(RowQuery, frozen=True):
-    """The sums of each cell, with noise. The gate shortens a row's terms to `bound` all together,
-    so that the row weighs less in the Gram matrix and in the gradient alike."""
+    """The sums of each cell, with noise, in a block per input. The gate shortens a row's terms to
+    `bound` all together, so that it weighs less in the Gram matrix and the gradient alike."""
 
     cells: Cells
     bound: float
 
     def blocks(self) -> tuple[Block, ...]:
-        cells = self.cells
-        return (Block((*cells.shape, cells.width), math.sqrt(len(cells.inputs)), self.bound),)
+        rules, width = self.cells.shape[0], self.cells.width
+        spans = self.cells.spans
+        return tuple(
+            Block((rules * (end - start), width, 1), self.bound) for _, start, end in spans
+        )
 
     def factors(self, rows: Rows) -> list[Factors]:
         iterate, (rule, cells) = self.cells.iterate, self.cells.places(rows.x)
@@ -145,9 +146,12 @@ class CellGradients(RowQuery, frozen=True):
         residual, curvature = iterate.standard(iterate.scores(columns, rule.clip(0)), rows)
         white = np.ascontiguousarray(row_products(columns, iterate.whitening.T).T)
         terms = self.cells.terms(white, residual / iterate.clip, GRAM_WEIGHT * curvature)
-        member = np.zeros((len(rows), self.cells.shape[1]))
-        member.ravel()[cells + member.shape[1] * np.arange(len(rows))] = 1
-        return [Factors(member, np.ascontiguousarray(terms.T), rule)]
+        terms = np.ascontiguousarray(terms.T)
+        # The rule -1 gives a negative group, which adds nothing.
+        return [
+            Factors(terms, group=rule * (end - start) + cell - start)
+            for cell, (_, start, end) in zip(cells, self.cells.spans, strict=True)
+        ]
 
 
 class CellPersons(Query, frozen=True):
@@ -171,7 +175,8 @@ class CellPersons(Query, frozen=True):
 
 class CellGrams(Query, frozen=True):
     """The exact sums of each cell, followed by its squared residuals. `pools` names the cell that
-    each cell is added to, so that none is seen with too few persons.
+    each cell is added to, so that none is seen with too few persons. No residual counts as more
+    than `reach` clips.
 
     If `paired`, a second block has the persons that every two cells of a rule have in common, as
     an upper triangle. That gives the pools of the rule's children without another round.
@@ -180,6 +185,7 @@ class CellGrams(Query, frozen=True):
     cells: Cells
     pools: Array
     paired: bool
+    reach: float
 
     def __post_init__(self) -> None:
         require(self.pools.shape == self.cells.shape, "there must be one pool per cell")
@@ -199,11 +205,10 @@ class CellGrams(Query, frozen=True):
         iterate, count = self.cells.iterate, self.cells.shape[1]
         assert iterate.whitening is not None
         pools, upper = self.pools.astype(np.int64), np.triu(np.ones((count, count), bool))
-        reach = np.inf if iterate.loss.categorical else _FURTHEST
         for rule, chunk, cells in self.cells.members(rows):
             columns = self.cells.design.frame.design(chunk.x)
             residual, curvature = iterate.standard(columns @ iterate.weights[:, rule].T, chunk)
-            residual = (residual / iterate.clip).clip(-reach, reach)
+            residual = (residual / iterate.clip).clip(-self.reach, self.reach)
             terms = self.cells.terms(iterate.whitening.T @ columns.T, residual, curvature)
             member = np.zeros((count, len(chunk)))
             member[pools[rule].take(cells), np.arange(len(chunk))] = 1

@@ -44,7 +44,7 @@ def fitted(parts, *args, **options):
         query = decode_query(pack(ask.query))
         view = View(terms=b"", round=1, query=b"", cohort=b"", rows=ask.rows)
         layout = Layout(query, view, len(parts))
-        return layout.decode(sum(layout.encode(query.total(part)) for part in parts), 0)
+        return layout.decode(sum(layout.encode(query.total(part)) for part in parts))
 
     return drive(merge.learn(spec_for(*args, **options), Context(clients=len(parts))), answer)
 

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from fedxai_core import limits
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.learning.base import Ask, Context, Fit, Learner
-from fedxai_core.learning.steps.centres import find_centres
 from fedxai_core.learning.steps.marginals import Marginal
 from fedxai_core.learning.steps.rounding import near
 from fedxai_core.learning.steps.scale import Scale, find_scale
@@ -49,7 +48,7 @@ def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
         notes.append(f"Of {len(rules):,} rules, the {limits.RULES} with the most rows were kept.")
     kept, inference = tuple(rules[: limits.RULES]), spec.rules.inference
     predictor = RuleBase(frame.features, query.partitions, kept, inference, loss=query.loss)
-    centres = yield from find_centres(spec, context, scale, 0.0)
+    centres = scale.background()
     return Fit(
         predictor, centres, scale.rows, frame.target_mean, frame.target_deviation, tuple(notes)
     )

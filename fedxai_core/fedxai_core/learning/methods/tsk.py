@@ -83,7 +83,8 @@ def _affordable(spec: JobSpec, context: Context, found: scale.Scale) -> _Size:
     size, most = found.frame.size, spec.rules.max_rules
     if not context.noise:
         outputs = len(spec.schema.target.levels) if spec.schema.kind == "classes" else 1
-        return _Size(min(most, max(1, limits.VALUES // (4 * outputs * size**2))), size, 0.0)
+        most = min(most, limits.VALUES // (4 * outputs * size**2), int(found.rows / size))
+        return _Size(max(1, most), size, 0.0)
     room = found.rows / context.noise / _ROWS_PER_GRAM
     needed = max(_LEAST_LINEAR, size**1.5 / room)
     columns = min(size, int(np.clip((room / 6.4) ** (2 / 3), _FEWEST_COLUMNS, _MOST_COLUMNS)))
@@ -109,13 +110,19 @@ def _may_grow(fitted: Solver, size: _Size) -> bool:
 
 
 def _finish_linear(fitted: Solver, root: Premises) -> Learner[Candidate]:
+    rows, size = float(fitted.rows.sum()), fitted.scale.frame.size
     if fitted.noise:
         steps = int(np.clip(fitted.rounds.left, 2, _MOST_POLISHES if fitted.hidden else 3))
         yield from fitted.polish(solver.STEP, _left(fitted), steps)
     elif not fitted.converged:
         yield from fitted.converge(solver.STEP)
+    elif fitted.loss.outcome == "number" and rows / 2 <= size < 0.9 * rows:
+        # So many weights hide the residuals' size until it is measured. They then flatter it by
+        # the part `size / rows`, and cost more on fresh rows than Akaike's estimate allows.
+        yield from fitted.step(solver.STEP, estimate=lambda _: fitted.weights)
+        fitted.deviation *= rows / (rows - size)
     fitted.linear_deviation = fitted.deviation
-    return one_rule(fitted, root, fitted.weights[:, 0], fitted.scale.frame.size)
+    return one_rule(fitted, root, fitted.weights[:, 0], size)
 
 
 def _rules(

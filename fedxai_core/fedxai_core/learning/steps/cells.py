@@ -97,6 +97,7 @@ def usual_steps(scale: Scale) -> Floats:
     for marginal, place in zip(scale.marginals, frame.features.first[:-1], strict=False):
         if marginal.rest:
             values, weights = marginal.sample()
+            values = values.clip(marginal.floor, marginal.ceiling)
             distinct, which = np.unique(values, return_inverse=True)
             shares = np.bincount(which, weights)
             if shares.max() > _MOSTLY and len(distinct) > 1:

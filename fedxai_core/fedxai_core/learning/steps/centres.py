@@ -17,12 +17,6 @@ _EXACT_ITERATIONS, _NOISED_ITERATIONS = 6, 4
 _TOLERANCE = 0.25
 
 
-def find_centres(spec: JobSpec, context: Context, scale: Scale, share: float) -> Learner[Floats]:
-    """Centres laid out like `Rows.x`; the mean alone where the rows support fewer than two."""
-    count = supported(spec, context, scale, share)
-    return as_inputs(scale.frame, (yield from cluster(spec, context, scale, share, count)))
-
-
 def supported(spec: JobSpec, context: Context, scale: Scale, share: float) -> int:
     """How many centres the rows support. Below two, `cluster` spends nothing."""
     if not scale.frame.deviation.any():

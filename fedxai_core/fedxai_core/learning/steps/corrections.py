@@ -29,7 +29,7 @@ _WIDE, _OWN_TERMS = 20, 5
 _ALLOWANCE, _CHANCY_ALLOWANCE = 0.005, 0.0015
 # Fourth powers over second ones give about the largest squared residual, in units of the variance.
 # Beyond this, a single row would set a rule's slopes, so the rule's rows count for less.
-_USUAL_SQUARE = 25
+_USUAL_SQUARE = 50
 # With noise: the first step's part of the budget, and the part of that for its Gram matrices.
 _FIRST_PART, _GRAM_PART = 0.45, 0.75
 
@@ -76,7 +76,11 @@ def fit_rules(
     corrected = base.copy()
     if fitted.noise:
         yield from fitted.step(STEP, _FIRST_PART * share, _GRAM_PART, prior)
-        yield from fitted.polish(STEP, (1 - _FIRST_PART) * share, 2, prior)
+        # Where the noise is slight, the Gram matrices are right and a step less will do.
+        steps = (
+            1 if fitted.loss.outcome == "number" and fitted.scale.rows > 1e5 * fitted.noise else 2
+        )
+        yield from fitted.polish(STEP, (1 - _FIRST_PART) * share, steps, prior)
         # The linear model was left unfinished. What the rules have in common finishes it.
         pull = (prior.precision @ (fitted.weights - base)[..., columns, None]).sum(axis=1)
         corrected[:, 0, columns] += np.linalg.solve(prior.precision.sum(axis=1), pull)[..., 0]

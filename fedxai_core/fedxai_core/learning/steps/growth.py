@@ -39,6 +39,9 @@ _RIDGE = 0.01
 # A side needs this many times the row floor, since the rule that fires most strongly on a row is
 # not always the one that holds its best sets. With noise, it needs this many deviations.
 _SIDE = 3
+# So that one row cannot earn a split, no residual counts as more than this many of the residuals'
+# deviations, or than one of the target's.
+_FURTHEST = 5.0
 
 
 def whitened(directions: Floats, gram: Floats) -> Floats:
@@ -113,28 +116,37 @@ class Growth:
     def _noised(self, rounds: int, share: float) -> Learner[None]:
         """Deeper rules have fewer rows, so later levels get more of the budget."""
         room = self._solver.scale.rows / self._solver.noise
-        basis = self._coarse(int(np.clip(math.sqrt(room) / 60, 2, 4)))
+        basis = self._coarse(2)
         parts = 1.3 ** np.arange(min(max(2, rounds), math.ceil(math.log2(self._rules))))
         for part in (share * parts / parts.sum()).tolist():
             if nodes := self._tree.unseen(self._rules):
                 yield from self._level(nodes, basis, share=part, coarse=True)
                 self._solver.spent += part
                 self._narrow(_NOISED_INPUTS)
+                basis = self._coarse(int(np.clip(math.sqrt(room) / 60, 2, 4)))
 
     def _coarse(self, count: int) -> Floats:
-        """Up to `count` columns: the constant, the linear score, and the strongest features."""
+        """Up to `count` columns: the constant, the linear score, and the best inputs."""
         unit = np.eye(self._frame.size)
         slopes = self._tree.weights * (1 - unit[0])
         # With several outputs, the score along which they differ most.
         score = np.linalg.eigh(slopes @ self.gram @ slopes.T)[1][:, -1] @ slopes
         score *= np.sign(score.sum()) / math.sqrt(max(score @ self.gram @ score, 1e-300))
-        others = self.strongest(min(count, len(unit)) - 1)[1:]
+        ranked = [np.flatnonzero(self._owner == index) for index in self._ranked()]
+        others = [1 + own[self._effects[own].round(3).argmax()] for own in ranked]
+        others = others[: min(count, len(unit)) - 2]
         return whitened(np.column_stack([unit[0], score, unit[:, others]]), self.gram)
 
+    def _ranked(self) -> list[int]:
+        """The inputs: by their splits' gain where that is beyond chance, and then by effect."""
+        gains = np.where(self._gains > 4 * self.chance * self._repeats, self._gains, 0)
+        weights = np.bincount(self._owner, self._effects, len(gains)) + 3 * self._gains
+        keys = -np.log1p(np.c_[gains, weights]).round(5)
+        return sorted(self._inputs, key=lambda index: keys[index].tolist())
+
     def _narrow(self, most: int) -> None:
-        """Keeps the inputs that weigh most, for as long as their cells fit."""
-        weight = np.bincount(self._owner, self._effects, len(self._gains)) + 3 * self._gains
-        ranked = sorted(self._inputs, key=lambda index: -round(math.log1p(weight[index]), 5))
+        """Keeps the best inputs, for as long as their cells fit."""
+        ranked = self._ranked()
         cells = np.cumsum([self._root.sizes[index] for index in ranked[:most]])
         self._inputs = sorted(ranked[: max(1, int((cells <= _MOST_CELLS).sum()))])
 
@@ -165,6 +177,7 @@ class Growth:
             rare = solver.target.heavy or solver.loss.outcome != "number"
             bound = (2.0 if rare else 1.3) * math.sqrt(basis.shape[1] * solver.loss.outputs)
             sums = yield scale.ask(CellGradients(cells, bound), STEP, share)
+            values = np.hstack([v.reshape(len(nodes), -1, cells.width) for v in sums.values])
             fewest = max(_SIDE * sums.noise[0] / GRAM_WEIGHT, scale.rows / (3 * self._rules))
         else:
             if nodes[0].persons is None:
@@ -172,13 +185,16 @@ class Growth:
                 nodes[0].persons = counted.values[0][0, 0].round(6)
             counts = [node.persons for node in nodes if node.persons is not None]
             pools = np.array([pooled(cells, persons, self._floor) for persons in counts])
-            sums = yield scale.ask(CellGrams(cells, pools.astype(float), paired), STEP)
+            reach = max(_FURTHEST, math.sqrt(solver.target.dispersion) / solver.deviation)
+            reach = 1e3 if solver.loss.categorical else reach
+            sums = yield scale.ask(CellGrams(cells, pools.astype(float), paired, reach), STEP)
+            values = sums.values[0]
             fewest = _SIDE * self._floor * max(1, self._repeats * scale.rows / scale.row_limit)
 
         extra = positions(cells, scale) if coarse else usual_steps(scale)
         for place, (node, pool) in enumerate(zip(nodes, pools, strict=True)):
             persons = None if node.persons is None else np.bincount(pool, node.persons, len(pool))
-            found = CellSums.of(cells, sums.values[0][place], persons, sums.noise[0])
+            found = CellSums.of(cells, values[place], persons, sums.noise[0])
             floor = None if coarse else self._floor_of(node, basis, extra)
             judge = Judge(cells, fewest, self._repeats, self.chance, floor)
             splits = judge.splits(

@@ -19,7 +19,7 @@ from fedxai_core.codec import Floats, Ints
 from fedxai_core.learning.steps.antecedents import narrowed, open_sets
 from fedxai_core.learning.steps.cells import CellSums
 from fedxai_core.model.premises import Antecedent
-from fedxai_core.queries.splits import Cells
+from fedxai_core.queries.splits import GRAM_WEIGHT, Cells
 
 # Gains that differ by less than this part are a tie, so that rounding never settles one.
 _TIE = 1e-6
@@ -134,7 +134,9 @@ class Judge:
         noised = bool(noise.any())
         if noised:
             spectrum, axes = np.linalg.eigh(grams)
-            grams = axes * spectrum.clip(0)[..., None, :] @ axes.swapaxes(-1, -2)
+            # An eigenvalue that noise could explain would make a gain of the gradient's noise.
+            edge = np.sqrt(size * noise[..., :1]) / GRAM_WEIGHT
+            grams = axes * np.maximum(spectrum, edge)[..., None, :] @ axes.swapaxes(-1, -2)
         rows = grams[..., 0, 0].clip(1e-9)
         ridge = np.multiply.outer(2 * _RIDGE * noise[..., 0] / rows, np.ones(size))
         ridge[..., 1:] += _RIDGE * self.repeats
