@@ -15,6 +15,7 @@ from benchmarks.harness import HERE
 SECTIONS = (
     "accuracy",
     "privacy",
+    "additive",
     "fedavg",
     "secure_sum",
     "rounds",
@@ -24,6 +25,8 @@ SECTIONS = (
     "reading",
     "commands",
     "python_api",
+    "outcomes",
+    "study",
     "audit",
     "timing",
     "memory",

@@ -64,12 +64,13 @@ class Owner(Protocol):
 @dataclass(repr=False)
 class _Task:
     """A query, and once it is `done` this client's term: a `noised` total, which is good for one
-    answer, or `values` that need no noise. With neither, there was a fault."""
+    answer, or `values` that need no noise. With neither, there was a fault. `effect` is the most
+    that one person moves its time."""
 
     digest: bytes
     query: Query
-    size: int
     sensitivity: int
+    effect: float = 0.0
     done: bool = False
     noised: Ints | None = None
     values: list[Floats] | None = None
@@ -116,6 +117,7 @@ class Gate:
         self._job: _Job | None = None
         self._cohort: Cohort | None = None
         self._last_round: dict[bytes, int] = {}
+        self._broken = False
 
     @property
     def busy(self) -> bool:
@@ -134,6 +136,7 @@ class Gate:
 
     def check(self, data: bytes) -> Terms:
         """Raises if `open` would. It touches no rows and costs nothing."""
+        insist(not self._broken, "query", "it met a fault, and its owner must restart it")
         with _refusing("view"):
             terms = unpack(data, Terms, "the job")
         insist(terms.version == VERSION, "view", "the job began before an upgrade: submit it again")
@@ -168,10 +171,12 @@ class Gate:
             if terms.cost is None:
                 job.rows = self._pin_exact(exact_rows(slots, terms.spec, secret), account)
             else:
-                self._pay(job, Charge("open", b"", Cost()), floor=True)
-                self.pool.job_opened()
                 values = len(slots.offer.columns) + terms.spec.schema.operations
                 effect = timing.effect_on_opening(slots.offer.rows_per_person, values)
+                with _refusing("schema"):
+                    timing.check_delay(effect, terms.floor, self._delta(job))
+                self._pay(job, Charge("open", b"", Cost()), floor=True)
+                self.pool.job_opened()
                 with self._covered(job, effect):
                     job.rows = private_rows(slots, terms.spec, secret)
             self._job = job
@@ -238,11 +243,12 @@ class Gate:
     def _covered(self, job: _Job, effect: float) -> Iterator[None]:
         """Holds back the end of a computation on rows, however it ends."""
         seconds = timing.delay(effect, job.terms.floor, self._delta(job))
-        try:
-            with flushing_subnormals():
-                yield
-        finally:
-            self._sleep(seconds)
+        with self.pool.paused():
+            try:
+                with flushing_subnormals():
+                    yield
+            finally:
+                self._sleep(seconds)
 
     @contextmanager
     def _timing(self, phase: str) -> Iterator[None]:
@@ -265,8 +271,13 @@ class Gate:
                 problem = f"the query {query.kind} can be answered only in an exact job"
                 insist(isinstance(query, RowQuery), "policy", problem)
                 noise.radii(query.blocks(), sensitivity)
-        job.task = _Task(name, query, len(data), sensitivity)
-        return job.task
+            task = _Task(name, query, sensitivity)
+            if isinstance(job.rows, PrivateRows):
+                most, columns = self._source.offer.rows_per_person, job.rows.rows.x.shape[1]
+                task.effect = timing.effect_on_query(most, columns, query, len(data))
+                timing.check_delay(task.effect, job.terms.floor, self._delta(job))
+        job.task = task
+        return task
 
     def prepare(self, data: bytes, sensitivity: int = 0) -> None:
         """Computes this client's term of a query. `sensitivity` is that of the coming view."""
@@ -291,17 +302,30 @@ class Gate:
             )
             if not paid:
                 self._pay(job, Charge(query.kind, task.digest, Cost(sgd=sgd)), floor=True)
-            columns = rows.rows.x.shape[1]
-            effect = timing.effect_on_query(offer.rows_per_person, columns, query, task.size)
-            with self._timing("compute"), self._covered(job, effect):
+            with self._timing("compute"), self._covered(job, task.effect):
                 if sgd is not None:
                     # The update is private by itself, so masking it for another cohort is free.
                     task.values = neural.train(query, rows, offer.slots, sgd, self._delta(job))
                 elif isinstance(query, RowQuery):
-                    total = noise.clipped_total(query, rows, task.sensitivity)
+                    total = self._clipped_total(query, rows, task.sensitivity)
                     total = np.pad(total, (0, job.terms.controls(task.sensitivity)))
                     task.noised = total + self.pool.take(len(total))
         task.done = True
+
+    def _clipped_total(self, query: RowQuery, rows: PrivateRows, sensitivity: int) -> Ints:
+        """No row can make a correct query fail. If one did, the failure would be an exact answer
+        about that row: so it goes on the record as one, and the gate takes no other job."""
+        try:
+            return noise.clipped_total(query, rows, sensitivity)
+        except MemoryError:
+            raise
+        except Exception:
+            # This raises for a query that fails whatever the rows.
+            noise.clipped_total(query, rows.nobody(), sensitivity)
+            self._job, self._broken = None, True
+            self._owner.warn(f"a row made the query {query.kind} fail: report this as a bug")
+            self._ledger.count_exact()
+            raise
 
     def _sgd_left(self) -> Sgd:
         sgd = self._ledger.account.left.sgd if self._ledger.account else None

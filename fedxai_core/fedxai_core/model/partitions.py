@@ -97,5 +97,7 @@ class Partition(Value, frozen=True, omit_defaults=True):
         return np.maximum(by_set, 0, out=by_set).T
 
     def best(self, values: Floats) -> Ints:
-        """The set that suits each value best; the lower one in a tie."""
-        return np.ceil(self._position_among_all(values) - 0.5).astype(np.int64)
+        """The set that suits each value best; the lower one in a tie. It is always one of the
+        sets, though peaks that the processor cannot tell apart give a position of NaN."""
+        nearest = np.ceil(self._position_among_all(values) - 0.5)
+        return np.fmin(np.fmax(nearest, 0), self.size - 1).astype(np.int64)

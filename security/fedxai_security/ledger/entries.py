@@ -136,9 +136,10 @@ class Charge(Value, frozen=True):
 class Entry(Value, frozen=True):
     """A receipt. `standing` and `account` are as they are after it.
 
-    A "floor" pays for a computation's timing alone. "policy" has the `policy` and the digest of the
-    `catalogue` from then on. "reserve" names any `approval`, and "close" the digest of any `model`.
-    With "anchor" the owner accepts that the anchor was lost, and with "unit" changes the unit.
+    A "floor" pays for a computation's timing alone. "policy" has the `policy` and a keyed digest of
+    the `catalogue` from then on. "reserve" names any `approval`, and "close" the digest of any
+    `model`. With "anchor" the owner accepts that the anchor was lost, and with "unit" changes
+    the unit.
     """
 
     kind: Literal[

@@ -4,6 +4,7 @@ Every entry is on disk, and copied to an anchor outside the ledger's volume, bef
 it pays for exists. So neither a crash nor an old backup can make the client forget a charge.
 """
 
+import hmac
 import os
 import sqlite3
 import time
@@ -121,12 +122,17 @@ class Ledger:
     def _changed(standing: Standing) -> Standing:
         return replace(standing, changes=standing.changes + 1)
 
+    def _concealed(self, catalogue: bytes) -> bytes:
+        """A catalogue has private parts, which could be guessed from its plain digest."""
+        return hmac.digest(self.keep(b"catalogue"), catalogue, "sha256")
+
     def adopt(
         self, catalogue: bytes, person_column: str | None, policy: Policy | None = None
     ) -> None:
         """Records the digest of the `catalogue` and the `policy`, if either has changed. By default
         the policy is the one that the ledger was opened with."""
         self._catch_up()
+        catalogue = self._concealed(catalogue)
         old, policy = self.standing, policy or self._policy
         require(policy.delta == old.budget.delta, f"policy.delta must stay {old.budget.delta:g}")
         unit: Literal["row", "person"] = "row" if person_column is None else "person"
@@ -161,7 +167,7 @@ class Ledger:
     def require_approval(self, terms: Terms, job: bytes, catalogue: bytes) -> tuple[str, bytes]:
         """The approval's name and grant. Raises, and tells the owner, unless there is one that no
         other job than the one of digest `job` has used."""
-        name = approval_name(terms, catalogue)
+        name = approval_name(terms, self._concealed(catalogue))
         grant = self._approvals.grant(name)
         if grant is None or self._kept(grant) not in (None, job):
             self._approvals.request(name, terms)

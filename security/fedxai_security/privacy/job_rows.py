@@ -14,12 +14,13 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from fedxai_core.codec import Bools, Floats, Ints
+from fedxai_core.derived import blanked
 from fedxai_core.offer import Slots
 from fedxai_core.parallel import over_spans
 from fedxai_core.queries.base import CHUNK_ROWS
 from fedxai_core.schema import Rows
 from fedxai_core.spec import JobSpec
-from fedxai_security.privacy.selection import Selection, blanked
+from fedxai_security.privacy.selection import Selection
 from fedxai_security.privacy.subnormals import flushing_subnormals
 
 T = TypeVar("T")
@@ -48,6 +49,12 @@ class PrivateRows:
     @property
     def chunk(self) -> int:
         return _chunk_rows(len(self.used))
+
+    def nobody(self) -> "PrivateRows":
+        """One chunk of the same columns, with no row in it."""
+        blank = self.rows[np.zeros(_ALIGNED_ROWS, int)]
+        blank = replace(blank, holdout=np.zeros(_ALIGNED_ROWS, bool))
+        return weigh(blank, np.zeros(_ALIGNED_ROWS, bool), 1)
 
 
 @dataclass(frozen=True, repr=False)

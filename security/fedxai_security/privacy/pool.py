@@ -3,13 +3,15 @@
 The exact sampler takes longer over a larger draw. So it runs in whole batches at one scale, where
 one value's part of the time is lost among the others' rejected attempts. A batch drawn on demand
 is drawn before the computation's release time is fixed. One drawn ahead becomes available only
-after a random pause of its own.
+after a random pause of its own. None is drawn ahead until a computation's release time has passed,
+or the stock afterwards would show how much of that time was spent waiting.
 """
 
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -30,7 +32,7 @@ class NoisePool:
         self._add_noise = add_noise
         self._stock: list[Ints] = []
         self._held = self._level = self._taken = 0
-        self._closed = False
+        self._closed = self._paused = False
         self._changed = threading.Condition()
 
     def _batch(self) -> Ints:
@@ -68,11 +70,26 @@ class NoisePool:
             self._level = min(self._taken, _MOST_AHEAD)
             self._changed.notify()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """`refill` begins no batch within this block."""
+        with self._changed:
+            self._paused = True
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._paused = False
+                self._changed.notify()
+
+    def _wanted(self) -> bool:
+        return not self._paused and self._held < self._level
+
     def refill(self) -> None:
         """Runs until `close`, on a thread that the caller provides."""
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._closed or self._held < self._level)
+                self._changed.wait_for(lambda: self._closed or self._wanted())
                 if self._closed:
                     return
             batch = self._batch()

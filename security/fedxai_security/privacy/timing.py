@@ -19,6 +19,7 @@ import math
 import secrets
 from statistics import NormalDist
 
+from fedxai_core.errors import require
 from fedxai_core.queries.base import Query, SgdQuery
 
 # In seconds: for any computation, and then for each of a person's rows.
@@ -28,6 +29,7 @@ _PER_ROW = 1e-7
 _PER_VALUE = 1e-8
 # The whole time of one multiplication, for each number in the query.
 _PER_PARAMETER = 2.5e-10
+_LONGEST_DELAY = 900
 
 
 def effect_on_opening(rows_per_person: int, columns: int) -> float:
@@ -44,10 +46,25 @@ def effect_on_query(rows_per_person: int, columns: int, query: Query, size: int)
     return effect_on_opening(rows, columns + widths) + rows * _PER_PARAMETER * size / 8
 
 
+def _law(effect: float, rho: float, delta: float) -> tuple[float, float]:
+    """t and k."""
+    shift = math.sqrt(2 * rho)
+    return effect / shift, shift - NormalDist().inv_cdf(delta)
+
+
+def check_delay(effect: float, rho: float, delta: float) -> None:
+    """Raises if a `delay` could keep the client from its owner for too long."""
+    deviation, cut = _law(effect, rho, delta)
+    require(
+        2 * cut * deviation <= _LONGEST_DELAY,
+        f"hiding the time of this computation could take over {_LONGEST_DELAY // 60} minutes: "
+        "use a larger epsilon, a smaller model or fewer rows per person",
+    )
+
+
 def delay(effect: float, rho: float, delta: float) -> float:
     """Seconds to hold a result back, so that its release time costs at most `rho` and `delta`."""
-    shift = math.sqrt(2 * rho)
-    cut, random = shift - NormalDist().inv_cdf(delta), secrets.SystemRandom()
+    (deviation, cut), random = _law(effect, rho, delta), secrets.SystemRandom()
     while abs(draw := random.normalvariate(0, 1)) > cut:
         pass
-    return (cut + draw) * effect / shift
+    return (cut + draw) * deviation

@@ -207,7 +207,7 @@ def test_each_change_of_policy_or_catalogue_is_on_the_record(group):
     member.restart()
     *_, policy, catalogue = (entry.link.record for entry in read_ledger(member.folder))
     assert (policy.policy.max_job_epsilon, policy.standing.changes) == (9, 1)
-    assert (catalogue.catalogue, catalogue.standing.changes) == (member.digest, 2)
+    assert catalogue.catalogue != policy.catalogue and catalogue.standing.changes == 2
 
 
 @pytest.mark.parametrize("mid_job", [False, True])
@@ -382,3 +382,11 @@ def test_a_ledger_moves_to_persons_and_keeps_its_earlier_charges_apart(group):
     assert (after.unit, after.epsilon, after.total_unit) == ("person", 0, "mixed")
     assert (after.epsilon_before_change, after.jobs_left) == (before.epsilon, before.jobs_left)
     assert "epsilon 0 of 10 per person; before the unit changed, 4.6" in str(after)
+
+
+def test_receipts_do_not_let_anyone_test_a_guess_at_the_catalogue(group):
+    for member in group.members:
+        member.ledger.adopt(bytes(32), None)
+    entries = [member.ledger.head.link.record for member in group.members]
+    assert len({entry.catalogue for entry in entries}) == len(entries)
+    assert len({entry.standing.settings for entry in entries}) == len(entries)

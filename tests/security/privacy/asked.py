@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 from functools import cache, partial
+from itertools import product
 from unittest.mock import patch
 
 import msgspec
@@ -17,7 +18,7 @@ from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec, NetworkOptions, RuleOptions
 from fedxai_core.studies import Study
 from fedxai_core.study.job import run_job
-from fedxai_security.audit.rehearsal import rehearse
+from fedxai_security.audit.rehearsal import in_slots, rehearse
 from fedxai_security.privacy import neural, noise
 
 INPUTS = (Column("a"), Column("b"), Column("dose"), Column("ward", ("x", "y", "z")))
@@ -113,8 +114,9 @@ def _mutated(value, rng):
     return value
 
 
-def variants(kind, count):
-    """Each asked query as it was, and then up to `count` with extreme numbers that a gate takes."""
+def variants(kind, count, answerable=True):
+    """Each asked query as it was, and then up to `count` with extreme numbers that a gate takes.
+    Unless they must be `answerable`, some of those fail on any table."""
     rng = np.random.default_rng(1)
     for schema, query in asked(kind):
         yield schema, query
@@ -122,7 +124,34 @@ def variants(kind, count):
             try:
                 with np.errstate(all="ignore"):
                     hostile = decode_query(pack(_mutated(query, rng)))
-                noise.radii(hostile.blocks(), noise.LARGEST_SENSITIVITY)
-            except FedxaiError:
+                if answerable:
+                    nobody = in_slots(ordinary_rows(schema, 0, rng))
+                    noise.clipped_total(hostile, nobody, noise.LARGEST_SENSITIVITY)
+            except (FedxaiError, ValueError, IndexError, ArithmeticError):
                 continue
             yield schema, hostile
+
+
+def _scaled(value, factor):
+    """Every float in `value` times `factor`, wherever its validation allows that."""
+    if isinstance(value, msgspec.Struct):
+        fields = {name: _scaled(getattr(value, name), factor) for name in value.__struct_fields__}
+        with suppress(FedxaiError):
+            return replace(value, **fields)
+        for name, new in fields.items():
+            with suppress(FedxaiError):
+                value = replace(value, **{name: new})
+    elif isinstance(value, tuple):
+        return tuple(_scaled(part, factor) for part in value)
+    elif isinstance(value, float | np.ndarray):
+        return value * factor
+    return value
+
+
+def rescaled(kind):
+    """Each asked query with one of its parts made subnormal or huge, if a gate takes it."""
+    for schema, query in asked(kind):
+        for name, factor in product(query.__struct_fields__, (1e-310, 1e-307, 1e300)):
+            with suppress(FedxaiError), np.errstate(all="ignore"):
+                part = _scaled(getattr(query, name), factor)
+                yield schema, decode_query(pack(replace(query, **{name: part})))

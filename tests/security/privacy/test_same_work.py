@@ -72,7 +72,7 @@ def differences(query, schema, by_person=False):
 
 @pytest.mark.parametrize("kind", ROW_QUERIES, ids=lambda kind: kind.__name__)
 def test_every_query_does_the_same_work_on_any_table(kind):
-    for number, (schema, query) in enumerate(variants(kind, 0)):
+    for number, (schema, query) in enumerate(variants(kind, 1)):
         assert not differences(query, schema, by_person=number % 2 == 0)
 
 

@@ -2,11 +2,20 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from fedxai_core.errors import FedxaiError
 from fedxai_core.filters import Comparison
+from fedxai_core.model.designs import LocalLinear
+from fedxai_core.model.features import Features, Frame
+from fedxai_core.model.losses import Loss
+from fedxai_core.model.partitions import Partition
+from fedxai_core.model.premises import Premises
 from fedxai_core.queries.base import CHUNK_ROWS, Block, Factors, RowQuery
+from fedxai_core.queries.clusters import Clusters
 from fedxai_core.queries.count import Count
+from fedxai_core.queries.derivatives import Iterate
+from fedxai_core.queries.splits import CellGradients, Cells
 from fedxai_core.schema import Rows
 from fedxai_core.spec import JobSpec
 from fedxai_security.audit.rehearsal import in_slots
@@ -19,6 +28,7 @@ from tests.security.privacy.asked import (
     asked,
     hostile_rows,
     ordinary_rows,
+    rescaled,
     variants,
 )
 
@@ -177,3 +187,36 @@ def test_a_query_that_does_not_fit_the_schema_fails_or_not_whatever_the_rows(kin
         except Exception as error:
             outcomes.add(repr(error))
     assert len(outcomes) == 1
+
+
+def outcomes_of(query, schema):
+    rng, found = np.random.default_rng(0), set()
+    for rows in (make(schema, 60, rng) for make in (ordinary_rows, hostile_rows)):
+        for table in in_slots(rows), in_slots(rows).nobody():
+            try:
+                clipped_total(query, table, LARGEST_SENSITIVITY)
+                found.add("answered")
+            except Exception as error:
+                found.add(repr(error))
+    return found
+
+
+@every_kind
+def test_no_row_decides_whether_a_hostile_query_fails(kind):
+    for schema, query in (*rescaled(kind), *variants(kind, 20, answerable=False)):
+        assert len(outcomes_of(query, schema)) == 1, query
+
+
+def test_peaks_that_the_processor_cannot_tell_apart_fail_on_no_row():
+    frame = Frame(Features((0, 0, 0, 3), np.zeros(6)), np.ones(6), 0.0, 1.0)
+    close = Partition(0.0, 1.0, 3, (5e-324,), missing=True)
+    design = LocalLinear(frame, Premises(frame.features, (close, close, close, None), ((),)))
+    iterate = Iterate(design, Loss(), np.zeros((1, 1, 7)), np.ones(1), 1.0, np.eye(7))
+    assert outcomes_of(CellGradients(Cells(iterate, (0,)), 1.0), SCHEMAS["number"]) == {"answered"}
+
+
+def test_clusters_take_no_fence_since_its_work_follows_the_rows():
+    schema, query = asked(Clusters)[0]
+    frame = replace(query.frame, fence=(np.full(5, -1.0), np.ones(5)))
+    (outcome,) = outcomes_of(replace(query, frame=frame), schema)
+    assert "a fence is for exact jobs" in outcome

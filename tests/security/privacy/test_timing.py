@@ -3,18 +3,23 @@
 import math
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from scipy import stats
 
 from fedxai_core.codec import pack
 from fedxai_core.errors import FedxaiError
+from fedxai_core.queries.base import Factors
 from fedxai_core.queries.count import Count
 from fedxai_security import gate as gate_module
+from fedxai_security.audit.attacks.probes import train_query
 from fedxai_security.ledger.entries import read_entry
 from fedxai_security.policy import Refusal
-from fedxai_security.privacy import noise, subnormals, timing
+from fedxai_security.privacy import neural, noise, subnormals, timing
+from fedxai_security.privacy import pool as pool_module
 from fedxai_security.privacy.pool import BATCH, NoisePool
 from tests.security.harness import PRIVATE
 
@@ -102,6 +107,70 @@ def test_a_computation_that_fails_is_held_back_too(group, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         group.members[0].gate.prepare(pack(Count()), SMALL)
     assert len(group.delays) == 4 and sys.float_info.min / 2 > 0
+    assert group.members[0].ledger.standing.epsilon < math.inf
+
+
+def test_a_failure_that_a_row_causes_is_on_the_record_and_happens_once(group, monkeypatch):
+    def fussy(query, rows):
+        assert not (rows.y > 1).any()
+        return [Factors()]
+
+    terms, member = group.open(PRIVATE), group.members[0]
+    monkeypatch.setattr(Count, "factors", fussy)
+    with pytest.raises(AssertionError):
+        member.gate.prepare(pack(Count()), SMALL)
+    assert read_entry(member.anchor.read()).link.record.standing.epsilon == math.inf
+    with pytest.raises(Refusal, match="no job is open"):
+        member.gate.prepare(pack(Count()), SMALL)
+    with pytest.raises(Refusal, match="must restart it"):
+        member.gate.open(terms)
+
+
+def test_a_delay_of_hours_is_refused_before_its_floor(group, monkeypatch):
+    group.open(PRIVATE)
+    member = group.members[0]
+    spent = member.ledger.standing.spent
+    monkeypatch.setattr(timing, "_PER_COMPUTATION", 10.0)
+    with pytest.raises(Refusal, match="over 15 minutes"):
+        member.gate.prepare(pack(Count()), SMALL)
+    with pytest.raises(Refusal, match="over 15 minutes"):
+        member.gate.open(group.offer(PRIVATE, job="another"))
+    assert member.ledger.standing.spent == spent
+
+
+def test_a_round_of_sgd_pays_delta_for_its_batches_too_and_waits_for_each_step(group, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(neural, "train", lambda *_: [])
+    group.open(replace(PRIVATE, method="fedavg"))
+    member, query = group.members[0], train_query(2, (4,))
+    opening = member.ledger.account.delta
+    member.gate.prepare(pack(query))
+    assert member.ledger.account.delta == pytest.approx(3 * opening, abs=0)
+    one, many = (timing.effect_on_query(1, 2, replace(query, steps=n), 10**5) for n in (1, 100))
+    assert many > 20 * one
+
+
+def test_no_noise_is_drawn_ahead_while_a_result_is_held_back(group):
+    member, wanted = group.members[0], []
+    member.gate._sleep = lambda _: wanted.append(member.gate.pool._wanted())
+    group.open(PRIVATE)
+    member.gate.prepare(pack(Count()), SMALL)
+    assert wanted == [False, False] and member.gate.pool._wanted()
+
+
+def test_a_batch_drawn_ahead_becomes_available_only_after_a_random_pause(monkeypatch):
+    pool, pauses = NoisePool(lambda zeros, _: zeros), []
+
+    def pause(seconds):
+        pauses.append((pool._held, seconds))
+        if len(pauses) == 3:
+            pool.close()
+
+    monkeypatch.setattr(pool_module, "time", SimpleNamespace(sleep=pause))
+    pool.job_opened()
+    pool.refill()
+    held, seconds = zip(*pauses, strict=True)
+    assert held == (0, BATCH, 2 * BATCH) and len(set(seconds)) == 3
 
 
 def test_the_delay_is_the_gaussian_that_the_floor_pays_for():
