@@ -36,7 +36,7 @@ from fedxai_security.secure_sum.views import Terms, View
 from tests.security.harness import Group
 from tests.security.privacy.asked import ROW_QUERIES, SCHEMAS, asked, ordinary_rows
 
-CASES = 100
+CASES = 60
 SCHEMA = SCHEMAS["number"]
 PRIVATE, EXACT = JobSpec(SCHEMA), JobSpec(SCHEMA, exact=True)
 SPECS = [

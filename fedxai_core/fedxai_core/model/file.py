@@ -103,7 +103,8 @@ class Model(Value, frozen=True, kw_only=True):
         predictions = self.predictor.predict(self._inputs(data))
         if self.schema.kind != "classes":
             return predictions
-        return np.array(self.schema.target.levels, object)[predictions.argmax(axis=1)]
+        names: NDArray[Any] = np.array(self.schema.target.levels, object)[predictions.argmax(1)]
+        return names
 
     def probabilities(self, data: object) -> Floats:
         """Of shape (rows, levels of the target). `data` is as for `predict`."""

@@ -55,7 +55,13 @@ def evaluate(fit: Fit, context: Context) -> Learner[tuple[Quality | None, Leakag
     if exact:
         caps = np.full(2, _WORST_GUESS) if loss.categorical else _fences(*counts) * unit
     else:
-        caps = np.array([_cap(counts[i], sizes.noise[i], noise) for i in (0, 1)]) * unit
+        # A far bin of noise would swamp the baseline's sum, which has little of the budget. Cutting
+        # its tail short instead cannot flatter the model.
+        body = max(counts[1].sum() - 6 * sizes.noise[1], 0.9 * counts[1].sum())
+        trimmed = counts[0], np.diff(counts[1].cumsum().clip(0, body), prepend=0)
+        caps = (
+            np.maximum.accumulate([_cap(trimmed[i], sizes.noise[i], noise) for i in (0, 1)]) * unit
+        )
         caps = caps.clip(0, _WORST_GUESS if loss.categorical else None)
     edges = np.unique(_quantiles(counts[0], _ranks(rows, held, noise)) * unit)
     edges = edges if exact else np.append(edges[edges < caps[0]], caps[0])

@@ -150,8 +150,8 @@ def _shift(target: Target, total: Floats, noise: float, curvature: Floats, rows:
     if target.loss.outcome == "number":
         return step
     # For a rate this is exact: the logarithm of the observed total over the predicted one.
-    step = np.log1p(step.clip(-0.9, 9) / (2 if target.loss.outputs > 1 else 1))
-    return step
+    logarithm: Floats = np.log1p(step.clip(-0.9, 9) / (2 if target.loss.outputs > 1 else 1))
+    return logarithm
 
 
 def _notes(index: int, count: int, solver: Solver) -> tuple[str, ...]:

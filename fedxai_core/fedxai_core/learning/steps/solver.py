@@ -301,7 +301,7 @@ class Solver:
         # The gradient's covariance, from the sampling of rows and from the noise.
         covariance = dispersion * tracker.curvature + tracker.covariance
         slopes = tracker.curvature @ back
-        weighed: Floats = np.linalg.solve(covariance, slopes).swapaxes(-1, -2)
+        weighed = np.asarray(np.linalg.solve(covariance, slopes), np.float64).swapaxes(-1, -2)
         precision = weighed @ slopes * curvatures[..., None]
         pull = apply(weighed, tracker.gradient) * np.sqrt(unit)
         self.likelihood = Likelihood(precision, apply(precision, self.weights) + pull)
