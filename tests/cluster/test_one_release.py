@@ -62,6 +62,12 @@ def test_an_install_trains_a_private_model(demo, capsys):
     assert int(memory.split()[1]) * 1024 < 200e6
 
 
+def test_the_operators_pod_describes_the_rows_and_no_model_changes(demo):
+    model = demo.fedxai("job", "model")
+    assert "age (years)" in demo.fedxai("job", "describe")
+    assert demo.fedxai("job", "model") == model
+
+
 def test_the_image_holds_no_plotting_shap_or_package_manager(demo):
     script = (
         "import importlib.util as i, shutil, fedxai;"

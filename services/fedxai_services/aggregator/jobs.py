@@ -40,7 +40,7 @@ class Unheard(Exception):
 
 def _holdout_of(outcome: object) -> Holdout | None:
     measure = outcome.headline if isinstance(outcome, Model) else None
-    return measure and Holdout(measure.label, measure.value, measure.margin)
+    return Holdout(measure.label, measure.value, measure.margin) if measure else None
 
 
 class Jobs:
@@ -75,8 +75,9 @@ class Jobs:
             rounds=job.rounds,
             error=job.error,
             holdout_rmse=holdout.value if holdout and holdout.measure == "RMSE" else None,
-            holdout=holdout
-            and pb.Measure(name=holdout.measure, value=holdout.value, margin=holdout.margin),
+            holdout=pb.Measure(name=holdout.measure, value=holdout.value, margin=holdout.margin)
+            if holdout
+            else None,
             clients=clients,
             absent=job.result.absent if job.ended_at else self._absent(clients),
             served_as=[name for name, model in served.items() if model == job.name],

@@ -137,7 +137,9 @@ class Controller:
         options = {key: given[key] for key in given.keys() & _OPTIONS} | {"settings": settings}
         from_catalogues = given.keys() & {"target", "filter", "derive"}
         offers = self._jobs.offers(given.get("clients", ())) if from_catalogues else {}
-        newest = sample_schema() if given.get("sample") else earlier and earlier.spec.schema
+        newest = (
+            sample_schema() if given.get("sample") else earlier.spec.schema if earlier else None
+        )
         require(newest or given.keys() & {"target", "schema"}, "the first job needs spec.target")
         return job_spec(cast(JobOptions, options), offers, newest)
 
