@@ -93,7 +93,7 @@ class Namespace:
     def _apply(self, call: Callable[..., Any], kind: str, name: str, fields: Object) -> Object:
         """Creates or updates. Unlike a plain `create`, a Role can allow it for one name alone."""
         body = {"apiVersion": "v1", "kind": kind, **_named(name, fields)}
-        how = {"field_manager": "fedxai", "_content_type": "application/apply-patch+yaml"}
+        how: Object = {"field_manager": "fedxai", "_content_type": "application/apply-patch+yaml"}
         written: Object = self._call(call, name, self.name, body, force=True, **how)
         return written
 
