@@ -2,9 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fedxai_core.tables.options import DateOrder
 
@@ -19,7 +22,8 @@ _WRITTEN = re.compile(
 )
 # As SAS and Stata write them: 31JAN2024:14:30:00.
 _RUN_TOGETHER = re.compile(r"^(\d\d?)([a-z]{3})(\d{4})[: ]?", re.ASCII)
-_EITHER_WAY = re.compile(r"(\d\d?)[-/](\d\d?)[-/]\d{4}\b", re.ASCII)
+_EITHER_WAY = re.compile(r"^(\d\d?)[-/](\d\d?)[-/]\d{4}\b", re.ASCII | re.MULTILINE)
+DAY_FIRST, MONTH_FIRST = 1, 2
 
 
 @lru_cache(2**16)
@@ -56,8 +60,13 @@ def spell_date(days: float) -> str:
     return moment.replace(tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
 
 
-def find_order(words: Iterable[str]) -> DateOrder | None:
-    """What dates such as 31/01/2024 show, unless others contradict them."""
-    pairs = [(int(m[1]), int(m[2])) for word in words if (m := _EITHER_WAY.match(word))]
-    day_first, month_first = (any(pair[n] > 12 >= pair[1 - n] for pair in pairs) for n in (0, 1))
-    return None if day_first == month_first else "day-first" if day_first else "month-first"
+def orders_of(words: Sequence[str]) -> NDArray[np.uint8]:
+    """For each word, the orders that can read it, if it is a date such as 01/02/2024: DAY_FIRST,
+    MONTH_FIRST, their sum, or else 0."""
+    if not _EITHER_WAY.search("\n".join(words)):
+        return np.zeros(len(words), np.uint8)
+    dates = map(_EITHER_WAY.match, words)
+    fits = (
+        DAY_FIRST * (int(m[2]) < 13) + MONTH_FIRST * (int(m[1]) < 13) if m else 0 for m in dates
+    )
+    return np.fromiter(fits, np.uint8)

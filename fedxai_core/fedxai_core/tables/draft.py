@@ -144,8 +144,11 @@ def draft_schema(
         cells = joined([table[exposure] for table in tables])
         drafter.add(Profile(names[fold(exposure)], cells[kept]), "number")
     columns = drafter.columns(limits.FEATURES + bool(exposure), plain)
-    if pair:
-        columns.append(Column(plain, pair, missing=FIXED_MARKERS if threshold else aim.markers))
+    if pair and threshold:
+        columns.append(Column(plain, pair, missing=FIXED_MARKERS))
+    elif pair:
+        spelt = {fold(level): level for level in held_by(aim.levels, persons[kept], 1)}
+        columns.append(Column(plain, tuple(spelt.get(p, p) for p in pair), missing=aim.markers))
     listed = not plain or any(c.name == plain and len(c.levels) != 1 for c in columns)
     require(listed, f"fewer than two levels of the target {plain!r} are common enough")
     width = sum(c.width for c in columns if fold(c.name) not in map(fold, special))

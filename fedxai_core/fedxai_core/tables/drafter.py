@@ -83,12 +83,12 @@ class Drafter:
         pairs = {p: list(pair) for p in categories if self._threshold and (pair := pair_of(p))}
         categories = [profile for profile in categories if profile not in pairs]
         numbers = [profile for profile, kind in self.chosen if kind == "number"]
-        levels, codes = [p.levels for p in categories], [p.codes for p in numbers]
+        levels = [profile.levels for profile in categories]
         if self._threshold:
-            lists = self._threshold(levels, codes, self._persons)
+            lists = self._threshold(levels, [p.codes for p in numbers], self._persons)
         else:
             lists = [held_by(votes, self._persons, self._floor) for votes in levels]
-            lists += [held_by(votes, self._persons, 1) for votes in codes]
+            lists += [profile.missing_codes for profile in numbers]
         listed = dict(zip(categories + numbers, lists, strict=True)) | pairs
         inputs = [(profile, kind) for profile, kind in self.chosen if profile.name != whole]
         widths = np.array([len(listed[p]) if kind == "category" else 1 for p, kind in inputs])
@@ -114,7 +114,7 @@ class Drafter:
             if profile.is_numeric and profile.cells.kind != "category" and len(found) > 2:
                 self.notes.append(f"{name}: its numbers are taken as codes, not as quantities")
             return column
-        codes = sorted((code for code in found if profile.stands_apart(float(code))), key=float)
+        codes = sorted(found, key=float)
         column = Column(name, missing=(*markers, *codes), date=kind == "date")
         if (strange := profile.cells.unparsed(column)).any():
             self.notes.append(
@@ -143,17 +143,11 @@ def persons_of(tables: Sequence[Table], person: str | None) -> Ints:
 
 
 def pair_of(profile: Profile) -> tuple[str, ...]:
-    """The levels of a column that holds 0 and 1, no and yes or the like, but for strays."""
-    codes = (
-        [c for c in profile.values[[0, -1]] if profile.stands_apart(c)]
-        if profile.counts.size
-        else []
-    )
+    """The levels of a column that holds 0 and 1, no and yes or the like, but for strays. They come
+    from a fixed list, in lower case."""
+    codes = list(map(float, profile.missing_codes))
     known = profile.known - int(np.isin(profile.numbers, codes).sum())
-    words = np.bincount(profile.cells.codes.astype(np.intp), minlength=len(profile.cells.words))
-    counts = dict(zip(profile.cells.words, words.tolist(), strict=True))
     for pair in _PAIRS[len(profile.numbers) <= known / 2 :]:
         if known - (profile.cells.read(Column("pair", pair)) < 2).sum() < profile.few:
-            styles = [tuple(map(style, pair)) for style in (str.lower, str.capitalize, str.upper)]
-            return max(styles, key=lambda levels: sum(counts.get(level, 0) for level in levels))
+            return pair
     return ()

@@ -12,9 +12,9 @@ from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import plural
 from fedxai_core.schema import fold
 from fedxai_core.tables.cells import Cells, tidy
-from fedxai_core.tables.dates import find_order
+from fedxai_core.tables.dates import DAY_FIRST, MONTH_FIRST, orders_of
 from fedxai_core.tables.numbers import LIMIT, is_number
-from fedxai_core.tables.options import DateOrder, ReadOptions
+from fedxai_core.tables.options import DateOrder, ReadOptions, is_clear
 from fedxai_core.tables.table import Table
 
 # How many lines are looked at for the separator and the header.
@@ -27,29 +27,33 @@ def filled(row: Sequence[str]) -> int:
     return sum(bool(tidy(cell)) for cell in row)
 
 
-def find_header(head: Sequence[Sequence[str]], options: ReadOptions) -> int:
-    """The header's line, counted from 1: the fullest line above the first that holds data."""
+def find_header(head: Sequence[Sequence[str]], options: ReadOptions) -> tuple[int, str]:
+    """The header's line, counted from 1: the fullest line above the first that holds data. With it
+    comes a doubt, if that line could be a row under another header."""
     if options.header is not None:
         require(options.header <= len(head), f"there is no line {options.header} for the header")
-        return options.header
+        return options.header, ""
     counts = [filled(row) for row in head]
     require(any(counts), "the file is empty")
     usual = sorted(filter(None, counts))[sum(map(bool, counts)) // 2]
+    above: list[int] = []
     wide = [place for place, count in enumerate(counts) if count > usual / 2]
     for place in wide:
         if not (numbers := [cell for cell in head[place] if _is_value(cell)]):
-            continue
-        above = [before for before in wide if before < place]
-        if above:
-            return max(above, key=lambda before: counts[before]) + 1
+            above.append(place)
+        elif above:
+            break
         # A line such as "Year,2024" may still stand above a wider header.
-        if counts[place] >= usual or place == wide[-1]:
+        elif counts[place] >= usual or place == wide[-1]:
             raise FedxaiError(
                 f"line {place + 1} holds the number {tidy(numbers[0])!r} where column names are "
                 "expected: set header to the line of the names, or to 0 if there is none"
             )
-        wide = [after for after in wide if after > place]
-    return max(wide, key=lambda place: counts[place]) + 1
+    # A column of row names has no name of its own.
+    line = max(above, key=lambda place: filled(head[place][1:])) + 1
+    if line == above[0] + 1:
+        return line, ""
+    return line, f"the column names could be in line {line} or {above[0] + 1}: set header to one"
 
 
 def _is_value(cell: str) -> bool:
@@ -75,9 +79,28 @@ def names_in(head: Sequence[Sequence[str]], header: int, width: int) -> list[str
     return joined if len(set(map(fold, joined)) - {""}) == filled(joined) else names
 
 
-def with_date_order(columns: Sequence[Cells], given: DateOrder | None = None) -> list[Cells]:
-    order = given or find_order(word for cells in columns for word in cells.words[:5000])
-    return [replace(cells, dates=order) for cells in columns]
+def with_date_order(
+    columns: Sequence[Cells], order: DateOrder | None = None
+) -> tuple[list[Cells], str]:
+    """The columns in the given order of dates, or else in the one that rows with a date such as
+    31/01/2024 show. With them comes a doubt, if those rows are few or disagree."""
+    doubt = ""
+    fits = [] if order else [o[c.codes] for c in columns if (o := orders_of(c.words)).any()]
+    if fits:
+        days, months, either = (
+            np.any([column == fit for column in fits], axis=0)
+            for fit in (DAY_FIRST, MONTH_FIRST, DAY_FIRST + MONTH_FIRST)
+        )
+        fewer, more = sorted((int(days.sum()), int(months.sum())))
+        if more and is_clear(more, fewer, 0):
+            order = "day-first" if days.sum() > fewer else "month-first"
+        if more and not is_clear(more, fewer, int((either & ~days & ~months).sum())):
+            doubt = (
+                f"the day comes first in {plural(days.sum(), 'row')} and the month in "
+                f"{months.sum():,}, which does not settle dates such as 01/02/2024: set dates to "
+                "day-first or month-first"
+            )
+    return [replace(cells, dates=order) for cells in columns], doubt
 
 
 def assemble(
@@ -87,6 +110,7 @@ def assemble(
     dialect: dict[str, str],
     options: ReadOptions,
     notes: Sequence[str] = (),
+    doubts: Sequence[str] = (),
 ) -> Table:
     """The table in these columns, without empty rows, the footer, and columns with no name."""
     require(columns, "it has no column of numbers or text")
@@ -100,7 +124,7 @@ def assemble(
     rows = rows[: max(0, len(rows) - (options.footer or 0))]
     limits.check(len(rows), limits.ROWS, "rows")
     which = slice(len(rows)) if not len(rows) or rows[-1] + 1 == len(rows) else rows
-    columns = with_date_order([cells[which] for cells in columns], options.dates)
+    columns, doubt = with_date_order([cells[which] for cells in columns], options.dates)
     if columns[0].dates:
         dialect = dialect | {"dates": columns[0].dates}
     named: dict[str, Cells] = {}
@@ -119,7 +143,7 @@ def assemble(
                 "rename one",
             )
             notes.append(f"left out column {place + 1}, a second copy of {name!r}")
-    return Table(named, source, dialect, notes)
+    return Table(named, source, dialect, notes, [*doubts, doubt])
 
 
 def _refuse_total(columns: Sequence[Cells], last: int) -> None:

@@ -21,9 +21,9 @@ def table_of(data: Any, names: Iterable[Any] | None = None) -> Table:
     """From a data frame or a mapping of names to columns: all of them, or those in `names`."""
     names = list(_names(data) if names is None else names)
     require(len(set(map(str, names))) == len(names), "the data names a column twice")
-    columns = with_date_order([cells_of_column(data[name]) for name in names])
+    columns, doubt = with_date_order([cells_of_column(data[name]) for name in names])
     require(len(set(map(len, columns))) <= 1, "the columns differ in length")
-    return Table(dict(zip(map(str, names), columns, strict=True)), "it")
+    return Table(dict(zip(map(str, names), columns, strict=True)), "it", doubts=[doubt])
 
 
 def _names(data: Any) -> list[Any]:

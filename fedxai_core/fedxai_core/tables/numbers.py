@@ -6,11 +6,10 @@ import unicodedata
 from collections.abc import Iterable
 
 from fedxai_core.errors import require
-from fedxai_core.tables.options import Mark
+from fedxai_core.tables.options import Mark, is_clear
 
 MARKS: tuple[Mark, Mark] = (".", ",")
 
-LIMIT_SIGNS = "<>≤≥"
 # A value at a limit: > 89, <=0.5 or 90+.
 LIMIT = re.compile(r"\s*+(?:[<>≤≥]=?(.*)|([\d.,]++) ?\+\s*$)")
 
@@ -51,13 +50,14 @@ def is_number(text: str) -> bool:
     return any(not math.isnan(parse_number(text, mark)) for mark in MARKS)
 
 
-def find_mark(cells: Iterable[tuple[int, str]], point_is_usual: bool = True) -> Mark:
-    """A file's decimal mark, from (line, text) such as 0,5 that can be read in one way only.
+def find_mark(cells: Iterable[tuple[int, str]], point_is_usual: bool = True) -> tuple[Mark, str]:
+    """A file's decimal mark, from (line, text) such as 0,5 that can be read in one way only, and
+    a doubt if few lines settle it for the others.
 
     Evidence for both marks is a refusal, and so is none where it matters.
     """
     shown: dict[Mark, str] = {}
-    doubt = ""
+    settling, undecided, example = set(), set(), ""
     for line, text in cells:
         point, comma = (parse_number(text, mark) for mark in MARKS)
         where = f"line {line} has {text.strip()!r}"
@@ -65,9 +65,15 @@ def find_mark(cells: Iterable[tuple[int, str]], point_is_usual: bool = True) -> 
             continue
         if math.isnan(point + comma) or ("." in text and point_is_usual):
             shown.setdefault("," if math.isnan(point) else ".", where)
+            settling.add(line)
         else:
-            doubt = doubt or f"{where}, which is either {point:g} or {comma:g}"
-    if len(shown) == 2:
-        doubt = f"{' but '.join(reversed(shown.values()))}, so the decimal mark is unclear"
-    require(len(shown) == 1 or not doubt, f"{doubt}: set decimal to '.' or ','")
-    return next(iter(shown), ".")
+            example = example or f"{where}, which is either {point:g} or {comma:g}"
+            undecided.add(line)
+    advice = "set decimal to '.' or ','"
+    both = " but ".join(reversed(shown.values()))
+    require(len(shown) < 2, f"{both}, so the decimal mark is unclear: {advice}")
+    require(shown or not undecided, f"{example}: {advice}")
+    mark = next(iter(shown), MARKS[0])
+    if is_clear(len(settling), 0, len(undecided - settling)):
+        return mark, ""
+    return mark, f"{example}, and few lines show the decimal mark ({shown[mark]}): {advice}"

@@ -4,6 +4,7 @@ from typing import Literal
 
 from fedxai_core.codec import Value
 from fedxai_core.errors import require
+from fedxai_core.limits import ROW_FLOOR
 
 Mark = Literal[".", ","]
 DateOrder = Literal["day-first", "month-first"]
@@ -33,3 +34,10 @@ class ReadOptions(Value, frozen=True, omit_defaults=True):
         require(self.decimal in (None, ".", ","), "decimal must be a point or a comma")
         require(0 <= (self.header or 0) <= 1000, "header must be a line from 1 to 1000, or 0")
         require((self.footer or 0) >= 0, "footer must be a number of rows")
+
+
+def is_clear(agree: int, disagree: int, undecided: int) -> bool:
+    """Whether the lines that `agree` on a setting are a clear majority, and enough to settle it for
+    the `undecided` ones. One line cannot turn one clear verdict into another."""
+    enough = min(ROW_FLOOR, max(2, undecided / 4)) if undecided or disagree else 0
+    return agree >= max(enough, ROW_FLOOR * disagree)

@@ -53,10 +53,19 @@ class Unusable(Exception):
 
 @dataclass(frozen=True, repr=False)
 class Votes:
-    """Candidates for a list of levels or codes, and the one that each row holds, or -1."""
+    """Candidates for a list of levels or codes, and the one that each row holds, or -1. With
+    codes come each row's `other` number, which is NaN if it is a candidate."""
 
     spellings: list[str]
     held: NDArray[np.signedinteger]
+    other: Floats | None = None
+
+    def near(self, code: str) -> Bools:
+        """The rows which show that a code such as -200 or 999 is a real value, since their own
+        number comes within a factor of 3 of it, or passes it. Near -1 is all up to 3."""
+        assert self.other is not None
+        edge = 3 if code == "-1" else float(code) / 3
+        return self.other <= edge if code[0] == "-" else self.other >= edge
 
 
 def _words(name: str) -> str:
@@ -110,31 +119,19 @@ class Profile:
     def codes(self) -> Votes:
         """The cells that hold a number which often stands for no value."""
         held = np.full(len(self.cells), -1, np.int8)
-        for place in np.flatnonzero(np.isin(MISSING_CODES, self.values[self._is_listed])):
+        for place in np.flatnonzero(np.isin(MISSING_CODES, self.values)):
             held[self.cells.numbers == MISSING_CODES[place]] = place
-        return Votes(list(map(spell, MISSING_CODES)), held)
+        numbers = self.cells.numbers
+        other = np.where(held < 0, numbers, np.nan) if (held >= 0).any() else numbers
+        return Votes(list(map(spell, MISSING_CODES)), held, other)
 
-    @cached_property
-    def _is_listed(self) -> Bools:
-        return np.isin(self.values, MISSING_CODES)
-
-    @cached_property
-    def _ends(self) -> Floats:
-        """The lowest and highest numbers that are no such code, in order."""
-        rest = np.repeat(self.values[~self._is_listed], self.counts[~self._is_listed])
-        return np.delete(rest, slice(6, -6))
-
-    def stands_apart(self, code: float) -> bool:
-        """Whether a code such as -200 or 999 lies far outside the other values."""
-        count = int(self.counts[self.values == code].sum())
-        rest, strays = self._ends, min(5, count // 10)
-        if len(rest) <= 2 * strays:
-            return False
-        low, high = float(rest[strays]), float(rest[-1 - strays])
-        if code < 0 <= low and code != -1 and count > 1 and len(self.values) > 20:
-            return True
-        # Prices such as 19, 49 and 99 are real, so a positive code must stand further out.
-        return max(low - code, code - high) > (high - low) * (3 if code > 0 else 1) > 0
+    @property
+    def missing_codes(self) -> list[str]:
+        """Those of `codes` that lie far from the other values, but for strays."""
+        codes, varies = self.codes, np.isin(self.values, MISSING_CODES, invert=True).sum() > 1
+        counts = np.bincount(codes.held[codes.held >= 0])
+        held = {codes.spellings[place]: counts[place] for place in np.flatnonzero(counts)}
+        return [c for c in held if varies and codes.near(c).sum() <= min(5, held[c] // 10)]
 
     @property
     def is_constant(self) -> bool:

@@ -17,7 +17,8 @@ class Table:
     """Under a schema, only the column names can cause an error: no cell can.
 
     `source` names it in messages. `dialect` says how the file was read, and `notes` what was
-    left out. Both come from the rows, so they are for the owner alone.
+    left out or is in doubt. The `doubts` among them are settings that rest on a few lines. All
+    come from the rows, so they are for the owner alone.
     """
 
     def __init__(
@@ -26,11 +27,13 @@ class Table:
         source: str = "the table",
         dialect: Mapping[str, str] | None = None,
         notes: Sequence[str] = (),
+        doubts: Sequence[str] = (),
     ) -> None:
         self.columns = tuple(columns)
         self.source = source
         self.dialect = dict(dialect or {})
-        self.notes = tuple(notes)
+        self.doubts = tuple(filter(None, doubts))
+        self.notes = (*notes, *self.doubts)
         self._cells = {fold(name): cells for name, cells in columns.items()}
         require(self.columns, f"{source} has no columns")
         require(len(self._cells) == len(columns), f"{source} names a column twice")

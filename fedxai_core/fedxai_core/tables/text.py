@@ -20,8 +20,8 @@ from fedxai_core.tables.arff import is_arff, read_arff
 from fedxai_core.tables.arrow import cells_of, containing, holds, marked_cells, parse_text
 from fedxai_core.tables.cells import Cells
 from fedxai_core.tables.layout import HEAD_LINES, assemble, filled, find_header, names_in
-from fedxai_core.tables.numbers import find_mark, is_number
-from fedxai_core.tables.options import Mark, ReadOptions
+from fedxai_core.tables.numbers import MARKS, find_mark, is_number
+from fedxai_core.tables.options import ReadOptions
 from fedxai_core.tables.table import Table
 
 # On a tie the first wins: where a semicolon and a comma both fit, the comma marks decimals.
@@ -42,17 +42,17 @@ def read_text(data: bytes, source: str, options: ReadOptions, form: str = "text"
         data = "\n".join("\t".join(_between_spaces(t)) for t in data.decode().split("\n")).encode()
         lines = _first_lines(data, options)
     head, ends = zip(*_records(lines, separator), strict=True)
-    header = find_header(head, options)
+    header, unsure = find_header(head, options)
     width = _width(head[header - 1] if header else None, [r for r in head[header:] if filled(r)])
     names, above = names_in(head, header, width), ends[header - 1] if header else 0
     body = memoryview(data)[len("".join(lines[:above]).encode()) :]
     columns, line_of, notes = _body(body, separator, width, above, options.skip_ragged)
     del body, data
-    mark: Mark = options.decimal or "."
+    mark, doubt = options.decimal or MARKS[0], ""
     # Where no cell can hold a comma, there is nothing to find out.
     if not options.decimal and (separator == ";" or any(holds(c, b",") for c in columns.values())):
         marked = sorted(cell for column in columns.values() for cell in marked_cells(column))
-        mark = find_mark(((line_of[row], cell) for row, cell in marked), separator != ";")
+        mark, doubt = find_mark(((line_of[row], cell) for row, cell in marked), separator != ";")
     dialect = {"format": form, "encoding": encoding, "separator": shown, "header": str(header)}
 
     def typed(places: slice) -> list[Cells]:
@@ -61,7 +61,8 @@ def read_text(data: bytes, source: str, options: ReadOptions, form: str = "text"
 
     span = 1 if len(line_of) > SPAN_ROWS else width
     cells = [column for part in over_spans(typed, width, span) for column in part]
-    return assemble(names, cells, source, dialect | {"decimal": mark}, options, notes)
+    dialect["decimal"] = mark
+    return assemble(names, cells, source, dialect, options, notes, [unsure, doubt])
 
 
 def _encoding(data: bytes) -> str:
@@ -98,18 +99,25 @@ def _first_lines(data: bytes, options: ReadOptions) -> list[str]:
 
 
 def _separator(lines: Sequence[str]) -> str:
-    """From the later lines, since a title may stand above the header."""
+    """What most of five groups of lines show, so that no one line decides. They are the later
+    lines, since a title may stand above the header."""
     lines = [line for line in lines if line.strip()] or [""]
-    later = lines[len(lines) // 2 :][:20]
+    later = lines[len(lines) // 2 :][:50]
+    groups = min(5, max(1, len(later) // 3))
+    votes = [_sniff(later[start::groups], lines[:3]) for start in range(groups)]
+    return max([*_SEPARATORS, "space", ""], key=votes.count) or "\t"
+
+
+def _sniff(lines: Sequence[str], top: Sequence[str]) -> str:
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
-    for sample in ("".join(later), later[0], later[-1]):
+    for sample in ("".join(lines), lines[0], lines[-1]):
         with suppress(csv.Error):
             return sniffer.sniff(sample[: 2**16], _SEPARATORS).delimiter
-    rows = list(map(_between_spaces, later))
-    aligned = len(set(map(len, rows))) == 1 and any(map(is_number, rows[0]))
-    spread = len(rows[0]) > 1 and any(len(_between_spaces(t)) == len(rows[0]) for t in lines[:3])
-    return "space" if aligned and spread else "\t"
+    rows = list(map(_between_spaces, lines))
+    aligned = all(len(row) > 1 for row in rows) and any(map(is_number, rows[0]))
+    widths = {len(row) - named for row in rows for named in (0, 1)} - {1}
+    return "space" if aligned and any(len(_between_spaces(t)) in widths for t in top) else ""
 
 
 def _between_spaces(line: str) -> list[str]:

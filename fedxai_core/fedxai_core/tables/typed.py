@@ -43,11 +43,12 @@ def read_parquet(file: BinaryIO, source: str, options: ReadOptions) -> Table:
 
         texts = (column(n).cast(pa.string()) for n in names if is_text(fields.field(n).type))
         marked = ((row + 1, cell) for values in texts for row, cell in marked_cells(values))
-        mark = options.decimal or find_mark(marked)
+        mark, doubt = (options.decimal, "") if options.decimal else find_mark(marked)
         columns = [cells_of(column(name), mark) for name in names]
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise FedxaiError(f"it cannot be read as Parquet: {error}") from None
-    return assemble(names, columns, source, {"format": "parquet", "decimal": mark}, options)
+    dialect = {"format": "parquet", "decimal": mark}
+    return assemble(names, columns, source, dialect, options, doubts=[doubt])
 
 
 _XLSX_CELL = re.compile(rb'(?<= r=")([A-Z]{1,3})(\d+)(?="[^>]*[^/>]>|">)')
@@ -93,16 +94,17 @@ def read_spreadsheet(file: BinaryIO, source: str, options: ReadOptions) -> Table
         require(sheet.height, "the file is empty")
         top = islice(sheet.iter_rows(), HEAD_LINES + (options.header or 0))
         head = [[spell(c) if isinstance(c, float) else str(c) for c in row] for row in top]
-        header = find_header(head, options)
+        header, unsure = find_header(head, options)
         below = islice(enumerate(sheet.iter_rows(), 1), header, None)
         rows = {line: row for line, row in below if row.count("") < len(row)}
     except (calamine.CalamineError, zipfile.BadZipFile) as error:
         raise FedxaiError(f"it cannot be read as a spreadsheet: {error}") from None
     texts = ((n, c) for n, row in rows.items() for c in row if isinstance(c, str) and c)
-    mark = options.decimal or find_mark(texts)
+    mark, doubt = (options.decimal, "") if options.decimal else find_mark(texts)
     columns = [Cells.of_values((r[n] for r in rows.values()), mark) for n in range(sheet.width)]
     dialect = {"format": "spreadsheet", "sheet": sheets[0], "header": str(header), "decimal": mark}
-    return assemble(names_in(head, header, sheet.width), columns, source, dialect, options)
+    names = names_in(head, header, sheet.width)
+    return assemble(names, columns, source, dialect, options, doubts=[unsure, doubt])
 
 
 _READERS = {"Stata": "dta", "SPSS": "sav", "SPSS portable": "por"}

@@ -76,6 +76,10 @@ def _result(database: Database) -> Iterator[sqlalchemy.CursorResult[Any]]:
                 connection.exec_driver_sql(statement)
             if connection.dialect.driver == "psycopg":
                 _no_cell_fails(connection)
+            elif connection.dialect.name == "sqlite":
+                # SQLite stores any bytes as text.
+                driver: Any = connection.connection.driver_connection
+                driver.text_factory = lambda cell: cell.decode(errors="backslashreplace")
             options = {"no_parameters": True, "stream_results": True}
             with connection.exec_driver_sql(database.query, execution_options=options) as result:
                 yield result

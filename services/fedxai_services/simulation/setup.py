@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from fedxai_core.errors import require
+from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import plural
 from fedxai_core.formulas import with_derived
 from fedxai_core.offer import OfferedColumn
@@ -87,6 +87,10 @@ def job_on(
     if not tables:
         say("The data is a generated sample, and describes nobody.")
         return _sample_spec(document, options)
+    for table in tables:
+        for doubt in () if document.get("exact") else table.doubts:
+            # Otherwise one person's line could change how all others are read.
+            raise FedxaiError(f"{table.source}: {doubt}. A private run does not guess")
     if base := stated_schema(options):
         schema = changed_schema(options, base)
     else:

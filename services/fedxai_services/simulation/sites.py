@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedxai_core import limits
-from fedxai_core.codec import Floats
+from fedxai_core.codec import Floats, Ints
 from fedxai_core.errors import require
 from fedxai_core.schema import Column
 from fedxai_core.spec import JobSpec
@@ -107,9 +107,7 @@ def table_data(
         names = _numbered("client", count)
     parts = [_as_read(table, columns, person) for table in tables]
     if len(parts) == 1:
-        # The same way on every run. A person's rows stay together.
-        units = persons_of(tables, person)
-        owner = np.random.default_rng(0).permutation(units.max(initial=0) + 1)[units] % count
+        owner = _deal(persons_of(tables, person), count, spec.exact)
         parts = [{c: line[owner == n] for c, line in parts[0].items()} for n in range(count)]
     data = {}
     for name, part in zip(names, parts, strict=True):
@@ -119,6 +117,15 @@ def table_data(
         offer = _catalogue(columns, person, most, slots, Dialect(format="parquet"))
         data[name] = _site(folder, f"{name}.parquet", offer)
     return data
+
+
+def _deal(persons: Ints, count: int, exact: bool) -> Ints:
+    """Each row's client. A person's rows stay together. An exact run deals evenly, and alike every
+    time. A private run draws each person's client on its own, so that nobody moves another."""
+    size = persons.max(initial=0) + 1
+    if exact:
+        return np.random.default_rng(0).permutation(size)[persons] % count
+    return np.random.default_rng().integers(count, size=size)[persons]
 
 
 def _as_read(table: Table, columns: Sequence[Column], person: str | None) -> dict[Column, Floats]:

@@ -2,9 +2,11 @@
 
 This is the weighted Gaussian mechanism of Gopi et al., "Differentially Private Set Union" (2020).
 
-In each of C categories, a person's m rows weigh 1/m each. Over all numbers together, a person who
-holds k missing codes gives each the weight 1/sqrt(k). So a person moves the counts by at most
-D = sqrt(C + 1) in L2 norm, and noise of deviation s = D / sqrt(2 rho) is rho-zCDP.
+In each of C categories, a person's m rows weigh 1/m each. Missing codes take two rounds, each over
+all numbers together. A person who holds k codes gives each the weight 0.8 / sqrt(k). Of the codes
+that pass, a person with values near k of them gives each 0.6 / sqrt(k), and a code with many such
+persons is a real value. As 0.8^2 + 0.6^2 = 1, a person moves all counts by at most D = sqrt(C + 1)
+in L2 norm, and noise of deviation s = D / sqrt(2 rho) is rho-zCDP over both rounds.
 
 A level is counted only if somebody holds it. A person alone can hold at most t = C x K levels, each
 with a count of at most 1, and a discrete Gaussian passes z with probability at most
@@ -14,6 +16,7 @@ probability at most delta. Missing codes come from a fixed list, so all of them 
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import msgspec
 import numpy as np
@@ -31,6 +34,9 @@ PERSON = 2**20
 MOST_ROWS = 100
 # Of the job's budget. Up to four categories, a count's deviation is 12 persons at epsilon 3.
 _SHARE_PER_COLUMN, _LARGEST_SHARE = 0.02, 0.1
+HOLDER, NEIGHBOUR = 0.8, 0.6
+# In deviations. Noise alone passes it less than once in 100,000 times.
+_SOME_NEIGHBOURS = 4.3
 
 
 def level_counts(votes: Votes, persons: Ints) -> Ints:
@@ -42,13 +48,12 @@ def level_counts(votes: Votes, persons: Ints) -> Ints:
     return counts
 
 
-def code_counts(columns: Sequence[Votes], persons: Ints) -> list[Ints]:
-    pairs = [np.unique(np.c_[persons, votes.held][votes.held >= 0], axis=0) for votes in columns]
-    held = np.bincount(np.concatenate([np.zeros(0, np.int64), *(pair[:, 0] for pair in pairs)]))
-    counts = [np.zeros(len(votes.spellings), np.int64) for votes in columns]
-    for count, pair in zip(counts, pairs, strict=True):
-        np.add.at(count, pair[:, 1], (PERSON / np.sqrt(held[pair[:, 0]])).astype(np.int64))
-    return counts
+def shared_counts(groups: Sequence[Ints], weight: float) -> Ints:
+    """The persons in each group, where one who is in k groups weighs `weight` / sqrt(k)."""
+    groups = [np.unique(group) for group in groups]
+    k = np.bincount(np.concatenate([np.zeros(0, np.int64), *groups]))
+    weights = (weight * PERSON / np.sqrt(k.clip(1))).astype(np.int64)
+    return np.array([weights[group].sum() for group in groups], np.int64)
 
 
 class NoisyThreshold:
@@ -69,13 +74,23 @@ class NoisyThreshold:
         alone = max(1, len(levels)) * MOST_ROWS
         least = PERSON + deviation * math.sqrt(2 * math.log(alone / delta))
         self.persons = least / PERSON
-        counts = [level_counts(votes, persons) for votes in levels] + code_counts(codes, persons)
+
+        def noised(counts: Ints) -> Ints:
+            return self._add_noise(counts, deviation) if len(counts) else counts
+
         lists = []
-        for place, (votes, count) in enumerate(zip([*levels, *codes], counts, strict=True)):
-            counted = np.flatnonzero((count > 0) | (place >= len(levels)))
-            noised = self._add_noise(count[counted], deviation) if len(counted) else counted
-            passing = counted[np.argsort(-noised)][: np.count_nonzero(noised > least)]
-            spellings = {fold(votes.spellings[n]): votes.spellings[n] for n in passing[::-1]}
-            keys = dict.fromkeys(fold(votes.spellings[n]) for n in passing)
-            lists.append([spellings[key] for key in keys])
-        return lists
+        for votes in levels:
+            counted = np.flatnonzero(counts := level_counts(votes, persons))
+            totals = noised(counts[counted])
+            passing = counted[np.argsort(-totals)][: np.count_nonzero(totals > least)]
+            spellings: dict[str, str] = {}
+            for place in passing:
+                spellings.setdefault(fold(votes.spellings[place]), votes.spellings[place])
+            lists.append(list(spellings.values()))
+        # Each is a column's place, and a code's.
+        pairs = [(n, c) for n, votes in enumerate(codes) for c in range(len(votes.spellings))]
+        holders = noised(shared_counts([persons[codes[n].held == c] for n, c in pairs], HOLDER))
+        common = [(n, codes[n].spellings[c]) for n, c in compress(pairs, holders > HOLDER * least)]
+        near = noised(shared_counts([persons[codes[n].near(c)] for n, c in common], NEIGHBOUR))
+        apart = list(compress(common, near < _SOME_NEIGHBOURS * deviation))
+        return lists + [[code for n, code in apart if n == place] for place in range(len(codes))]

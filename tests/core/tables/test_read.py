@@ -209,3 +209,13 @@ def test_any_bytes_give_a_table_or_a_message(read, content):
         assert "rows.csv" in str(error)
     else:
         assert {len(table[name]) for name in table.columns} == {len(table)}
+
+
+def test_no_one_line_decides_the_separator_or_the_encoding(read):
+    lines = ["mass, kg;size, m", *["70,5;1,75"] * 40]
+    for place in range(1, len(lines)):
+        odd = "\n".join([*lines[:place], "7,'a',5;1", *lines[place:]])
+        assert read(odd).columns == ("mass, kg", "size, m")
+    for usual, other in (("utf-8", "cp1252"), ("cp1252", "utf-8")):
+        with pytest.raises(FedxaiError, match="set encoding"):
+            read(CLEAN.encode(usual) + "1,Köln,2\n".encode(other))

@@ -142,3 +142,14 @@ def test_a_catalogue_is_drafted_from_a_query(tmp_path):
     drafted = load_catalogue(out)
     assert [column.kind for column in drafted.columns] == ["category", "date", "number"]
     assert drafted.person_column == "patient"
+
+
+def test_text_in_sqlite_that_is_not_utf8_spoils_only_its_cell(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "rows.db")) as connection:
+        connection.executescript(
+            "CREATE TABLE t (x); INSERT INTO t VALUES (1), (CAST(x'ff' AS text)), ('3')"
+        )
+    url = f"sqlite:///{tmp_path / 'rows.db'}"
+    database = Database(url=url, query="SELECT x FROM t", each_row_is_from_one_person=True)
+    slots = TableSource(Data(catalogue=catalogue("x"), database=database)).current()
+    assert_array_equal(slots.values[0, :3], [1, NAN, 3])

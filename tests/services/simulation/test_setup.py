@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fedxai_core.codec import to_json
 from fedxai_core.errors import FedxaiError
 from fedxai_core.spec import JobSpec
+from fedxai_core.tables import ReadOptions
 from fedxai_core.tables.load import load_file
 from fedxai_core.tables.memory import table_of
 from fedxai_core.tables.profile import Votes
@@ -18,7 +19,14 @@ from fedxai_security.privacy.accounting import cost_of, rho_of
 from fedxai_security.privacy.job_rows import private_rows
 from fedxai_services.config import load_catalogue
 from fedxai_services.simulation.setup import prepare
-from fedxai_services.simulation.threshold import PERSON, NoisyThreshold, code_counts, level_counts
+from fedxai_services.simulation.threshold import (
+    HOLDER,
+    NEIGHBOUR,
+    PERSON,
+    NoisyThreshold,
+    level_counts,
+    shared_counts,
+)
 
 ROWS = 2000
 
@@ -64,7 +72,7 @@ def test_a_common_missing_code_is_listed_and_the_job_pays(tmp_path):
 
 def test_no_and_yes_cost_nothing_however_rare(tmp_path):
     spec, _ = prepare([table(smoker=rare(["No"], *["Yes"] * 15))], tmp_path, {})
-    assert spec.schema.inputs[0].levels == ("No", "Yes") and spec.schema_share == 0.02
+    assert spec.schema.inputs[0].levels == ("no", "yes") and spec.schema_share == 0.02
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 2)] + [st.integers(-1, 3)] * 3), min_size=1))
@@ -72,7 +80,9 @@ def test_a_person_moves_the_counts_by_at_most_the_stated_sensitivity(rows):
     def counts(rows):
         persons, *held = rows.T
         votes = [Votes(list("abcd"), column) for column in held]
-        return np.concatenate([level_counts(votes[0], persons), *code_counts(votes[1:], persons)])
+        groups = [persons[column == code] for column in held[1:] for code in range(4)]
+        codes = [shared_counts(groups, weight) for weight in (HOLDER, NEIGHBOUR)]
+        return np.concatenate([level_counts(votes[0], persons), *codes])
 
     rows = np.array(rows)
     moved = counts(rows) - counts(rows[rows[:, 0] != rows[0, 0]])
@@ -116,3 +126,59 @@ def test_a_file_that_would_add_nothing_is_refused(tmp_path):
     words = table_of({"x": [1, 2, 3], "y": ["yes", "no", "yes"]})
     with pytest.raises(FedxaiError, match="has no row with a usable 'y'"):
         prepare([table(), words], tmp_path, {})
+
+
+def test_one_person_cannot_take_a_missing_code_off_the_list(tmp_path):
+    rows = table(
+        patient=rare(range(1, ROWS), *[0] * 8),
+        dose=rare([*range(10, 40), *[999] * 6], *[400] * 8),
+        price=[19, 49, 99],
+    )
+    dose, price, _ = prepare([rows], tmp_path, {}, person_column="patient")[0].schema.inputs
+    assert "999" in dose.missing and "99" not in price.missing
+
+
+def test_a_private_run_draws_each_persons_client_afresh(tmp_path):
+    def first_site(options):
+        members = prepare([table()], tmp_path, options)[1]
+        return np.nansum(sites_of(tmp_path, members)[0].slots.values)
+
+    assert first_site({}) != first_site({})
+    assert first_site({"exact": True}) == first_site({"exact": True})
+
+
+def file_of(folder, header, usual, *odd):
+    """300 rows in which {n} runs from 1 to 9, below the `odd` lines."""
+    lines = [usual.format(n=n % 9 + 1, m=100 + n) for n in range(300)]
+    (folder / "rows.csv").write_text("\n".join([header, *odd, *lines]), "utf-8")
+    return [folder / "rows.csv"]
+
+
+@pytest.mark.parametrize(
+    ("header", "usual", "odd", "setting"),
+    [
+        ("x;y", "{n}.{m};{n}", "0,5;1", {"decimal": ","}),
+        ("x;y", "{n},{m};{n}", "0.5;0.5", {"decimal": "."}),
+        ("seen,x,y", "0{n}/03/2024,{n},{m}", "13/03/2024,1,1", {"dates": "day-first"}),
+        ("x,y,", "{n},{m},", "Jane,Doe,HIV", {"header": 1}),
+    ],
+)
+def test_one_line_cannot_settle_how_a_private_run_reads_the_others(
+    tmp_path, header, usual, odd, setting
+):
+    files = file_of(tmp_path, header, usual, odd)
+    with pytest.raises(FedxaiError, match=f"set {next(iter(setting))} to .*does not guess"):
+        prepare(files, tmp_path, {})
+    assert prepare(files, tmp_path, {}, read=ReadOptions(**setting))[0].schema.target.name == "y"
+
+
+@pytest.mark.parametrize(
+    ("header", "usual", "odd"),
+    [
+        ("seen,x,y", "1{n}/03/2024,{n},{m}", "03/13/2024,1,1"),
+        (",x,y", "{m},{n},{m}", "Jane,Doe,HIV"),
+    ],
+)
+def test_one_line_is_outvoted(tmp_path, header, usual, odd):
+    with_it = prepare(file_of(tmp_path, header, usual, odd), tmp_path, {})[0].schema
+    assert with_it == prepare(file_of(tmp_path, header, usual), tmp_path, {})[0].schema
