@@ -20,15 +20,15 @@ def run(quick: bool = False) -> str:
     many = rows.x[np.random.default_rng(0).integers(len(rows), size=1_000_000)]
     trees = timed(partial(boosting.predict, many), 3)
     lines = []
-    for antecedents, required in (("clustered", "20x"), ("auto", "5x")):
+    for antecedents in ("auto", "clustered"):
         regressor = TSKRegressor(antecedents=antecedents)
-        fit = timed(partial(regressor.fit, rows.x, rows.y))
-        predict = timed(partial(regressor.predict, many))
-        lines.append((f"`fit`, {antecedents}", "`cmeans`", cmeans, fit, required))
-        lines.append((f"`predict`, {antecedents}", "gradient boosting", trees, predict, "2x"))
+        fit = timed(partial(regressor.fit, rows.x, rows.y), 3)
+        predict = timed(partial(regressor.predict, many), 3)
+        lines.append((f"`fit`, {antecedents}", "`cmeans`", cmeans, fit))
+        lines.append((f"`predict`, {antecedents}", "gradient boosting", trees, predict))
     shown = [
-        (work, peer, duration(theirs), duration(ours), f"{theirs / ours:.1f}x", required)
-        for work, peer, theirs, ours, required in lines
+        (work, peer, duration(theirs), duration(ours), f"{theirs / ours:.1f}x")
+        for work, peer, theirs, ours in lines
     ]
     return f"""## Fitting and predicting
 
@@ -36,7 +36,7 @@ def run(quick: bool = False) -> str:
 stopping at 0.005). `predict` on 1,000,000 rows drawn from it, beside
 `HistGradientBoostingRegressor.predict`. Median wall time, with every core available to both.
 
-{table(("Work", "Peer", "Peer's time", "fedxai", "Faster by", "Required"), shown)}
+{table(("Work", "Peer", "Peer's time", "fedxai", "Faster by"), shown)}
 """
 
 

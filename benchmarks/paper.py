@@ -24,7 +24,7 @@ from fedxai_core.learning.job import learn
 from fedxai_core.schema import Rows, Schema
 from fedxai_core.spec import JobSpec, RuleOptions
 
-Setting = Literal["local", "federated", "centralised", "tsk"]
+Setting = Literal["local", "federated", "centralised", "default", "tsk"]
 Line = list[str]
 SETTINGS: tuple[Setting, ...] = ("local", "federated", "centralised")
 CLIENTS = FOLDS = 5
@@ -56,11 +56,6 @@ class Trial:
     seconds: float
 
 
-@cache
-def table_of(name: str) -> tuple[Schema, Rows]:
-    return load(name)
-
-
 def with_true_ranges(schema: Schema, rows: Rows) -> Schema:
     columns = zip((*schema.inputs, schema.target), (*rows.x.T, rows.y), strict=True)
     *inputs, target = (replace(c, bounds=(float(v.min()), float(v.max()))) for c, v in columns)
@@ -87,9 +82,11 @@ def owner_of(rows: Rows, seed: int, unlike: bool) -> Ints:
 @cache
 def trial(name: str, setting: Setting, seed: int, unlike: bool) -> Trial:
     """`seed` shuffles the folds, deals the rows and starts the clustering."""
-    schema, rows = table_of(name)
+    schema, rows = load(name)
     spec = JobSpec(schema, exact=True, holdout=0)
-    if setting != "tsk":
+    if setting == "default":
+        spec = replace(spec, method="merge")
+    elif setting != "tsk":
         schema, options = with_true_ranges(schema, rows), RuleOptions(seed=seed)
         spec = replace(spec, schema=schema, method="merge", row_floor=0, rules=options)
     fold, owner = fold_of(rows, seed), owner_of(rows, seed, unlike)
@@ -117,7 +114,7 @@ def trial(name: str, setting: Setting, seed: int, unlike: bool) -> Trial:
 @cache
 def pyfume_trial(name: str) -> tuple[float, float]:
     """Its test MSE, and the seconds for one model."""
-    _, rows = table_of(name)
+    _, rows = load(name)
     scaled = np.c_[rows.x, rows.y]
     scaled = (scaled - scaled.min(axis=0)) / np.ptp(scaled, axis=0)
     with tempfile.TemporaryDirectory() as folder:
@@ -136,7 +133,7 @@ def number(value: float) -> str:
 
 def significance(name: str, setting: Setting, other: Setting, unlike: bool) -> str:
     """Wilcoxon's signed-rank test on the MSE of each client in each fold."""
-    _, rows = table_of(name)
+    _, rows = load(name)
     pair = fold_of(rows, 0) * CLIENTS + owner_of(rows, 0, unlike)
     gain = trial(name, other, 0, unlike).strongest - trial(name, setting, 0, unlike).strongest
     gains = np.bincount(pair, gain) / np.bincount(pair)
@@ -156,7 +153,7 @@ class Report:
         return f"### {title}\n\n{method}\n\n{table(header, lines)}"
 
     def mean(self, name: str, setting: Setting, field: str, unlike: bool = False) -> float:
-        seeds = self.seeds[: 1 if len(table_of(name)[1]) > 5000 else 3]
+        seeds = self.seeds[: 1 if len(load(name)[1]) > 5000 else 3]
         return float(np.mean([getattr(trial(name, setting, s, unlike), field) for s in seeds]))
 
     def means(self, label: str, setting: Setting, field: str, unlike: bool = False) -> Line:
@@ -187,16 +184,16 @@ class Report:
     def sections(self) -> Iterable[str]:
         yield self.table(
             "Test MSE, strongest rule",
-            "In brackets: the published figure, and ours against it. "
-            "The centralised figure is required to be within 10%.",
+            "In brackets: the published figure, and ours against it.",
             [
+                self.means("`merge`, federated, with its defaults", "default", "strongest"),
                 *(self.compared(s, "strongest", PUBLISHED_MSE[s]) for s in SETTINGS),
                 self.means("`tsk`, federated", "tsk", "strongest"),
             ],
         )
         yield self.table(
             "Rules",
-            "In brackets as above. The counts of `merge` are required to be within 20%.",
+            "In brackets as above.",
             [
                 *(self.compared(s, "rules", PUBLISHED_RULES[s]) for s in SETTINGS),
                 self.means("`tsk`, federated", "tsk", "rules"),

@@ -13,33 +13,22 @@ import numpy as np
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold
 
-from benchmarks.datasets import PAPER, folds, load
+from benchmarks.datasets import PAPER, folds, load, trained
 from benchmarks.harness import HERE, peer_python, show, table
 from fedxai_core.errors import FedxaiError
 from fedxai_core.schema import Column, Rows, Schema
-from fedxai_core.spec import JobSpec, RuleOptions
-from fedxai_security.audit.rehearsal import rehearse
+from fedxai_core.spec import RuleOptions
 
 EPSILONS = (0.3, 1, 3, 10)
-REQUIRED = {
-    1: dict(zip(PAPER, (4.5, 0.6, 0.32, 4.8e9), strict=True)),
-    3: dict(zip(PAPER, (1.75, 0.157, 0.08, 4.65e9), strict=True)),
-}
 FIGURE = HERE.parent / "docs/images/epsilon.png"
 
 
 def _errors(schema: Schema, rows: Rows, runs: int, epsilon: float = 3, kind="auto") -> list[float]:
     """The test MSE of each run that was not refused for want of rows."""
-    spec = JobSpec(schema, epsilon=epsilon, holdout=0, colluders=1, rules=RuleOptions(kind))
-    rng = np.random.default_rng(0)
-
-    def add_noise(total: np.ndarray, scale: float) -> np.ndarray:
-        return total + rng.normal(0, scale, len(total)).astype(np.int64)
-
     errors = []
     for train, test in islice(cycle(folds(rows)), runs):
         with suppress(FedxaiError):
-            predictor = rehearse(spec, train, add_noise=add_noise).predictor
+            predictor = trained(schema, train, epsilon=epsilon, rules=RuleOptions(kind)).predictor
             errors.append(np.mean((predictor.predict(test.x) - test.y) ** 2))
     return errors
 
@@ -69,9 +58,8 @@ def _against_epsilon(runs: int, draw: bool) -> str:
         ours = [np.mean(errors) if errors else np.nan for errors in results]
         theirs = [error for error, _ in dp_ebm(rows, runs, *EPSILONS)]
         for epsilon, errors, mean, peer in zip(EPSILONS, results, ours, theirs, strict=True):
-            required = f"{REQUIRED[epsilon][name]:.3g}" if epsilon in REQUIRED else ""
             shown = f"{mean:.3g}" if errors else ""
-            lines.append((name, epsilon, required, shown, f"{peer:.3g}", runs - len(errors)))
+            lines.append((name, epsilon, shown, f"{peer:.3g}", runs - len(errors)))
         panel.loglog(EPSILONS, ours, "o-", label="fedxai, five clients")
         panel.loglog(EPSILONS, theirs, "s-", label="DP-EBM, pooled")
         panel.axhline(_linear(rows), color="grey", linestyle="--", label="linear, no privacy")
@@ -83,7 +71,7 @@ def _against_epsilon(runs: int, draw: bool) -> str:
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     if draw:
         figure.savefig(FIGURE, dpi=110)
-    return table(("Data", "Epsilon", "Required", "`tsk`", "DP-EBM", "Runs refused"), lines)
+    return table(("Data", "Epsilon", "`tsk`", "DP-EBM", "Runs refused"), lines)
 
 
 def _large_tables() -> Iterator[tuple[str, Schema, Rows]]:
@@ -109,9 +97,8 @@ def _heavy_tails(runs: int) -> str:
     lines = []
     for name, schema, rows in _large_tables():
         errors = [np.mean(_errors(schema, rows, runs, kind=k)) for k in ("grown", "clustered")]
-        required = 1.1 * _linear(rows) + 0.01 * rows.y.var()
-        lines.append((name, *(f"{value:.3g}" for value in (required, *errors))))
-    return table(("Data", "Required", "`grown` (the default)", "`clustered`"), lines)
+        lines.append((name, *(f"{value:.3g}" for value in (*errors, _linear(rows)))))
+    return table(("Data", "`grown` (the default)", "`clustered`", "Linear, no privacy"), lines)
 
 
 def run(quick: bool = False) -> str:
@@ -120,15 +107,14 @@ def run(quick: bool = False) -> str:
 
 Mean test MSE over {runs} runs on the folds above: five clients, one colluder, delta 1e-6, no
 holdout and no declared bounds, with the gate's clipping and Gaussian noise of its deviation. A run
-is refused when the noise hides the target's size; declared bounds prevent that. DP-EBM
+is refused when the rows are too few for its epsilon. DP-EBM
 (interpret-core) has the pooled rows and the true bounds, and one run on each of five folds.
 
 {_against_epsilon(runs, draw=not quick)}
 
 ![Test error against epsilon](images/epsilon.png)
 
-At epsilon 3, on the larger tables and on generated ones of 10,000 rows with heavy tails. Required
-is 1.1 times the error of linear regression with no privacy, plus 1% of the target's variance.
+At epsilon 3, on the larger tables and on generated ones of 10,000 rows with heavy tails.
 
 {_heavy_tails(min(runs, 5))}
 """

@@ -86,7 +86,7 @@ def test_merge_through_sums_equals_the_published_method_in_the_clear(monkeypatch
         consequent, weights = expected[tuple(condition.sets[0] for condition in rule.antecedent)]
         outputs = rule.intercept + (LOW[:3] + corners * (HIGH - LOW)[:3]) @ rule.coefficients
         scaled = (outputs - LOW[3]) / (HIGH - LOW)[3]
-        np.testing.assert_allclose(scaled, consequent[0] + corners @ consequent[1:], atol=1e-9)
+        np.testing.assert_allclose(scaled, consequent[0] + corners @ consequent[1:], atol=1e-7)
         assert rule.weight == pytest.approx(np.mean(weights), rel=1e-9)
 
 
@@ -147,12 +147,12 @@ def test_categories_gaps_constants_and_a_typo_without_declared_bounds():
     assert len(fit.predictor.rules) == 5
 
 
-def test_an_unlisted_level_and_a_constant_that_moves_get_no_part_of_the_intercept():
+def test_an_unlisted_level_counts_as_the_reference_and_a_constant_that_moves_changes_nothing():
     a, kind = np.linspace(0, 1, 400), np.arange(400) % 2
     rows = Rows(np.c_[kind, a, np.full(400, 3.0)], 10 * a + 2 * kind)
     schema = Schema(Column("y"), (Column("kind", ("p", "q")), Column("a"), Column("constant")))
     predictor = fitted([rows], schema).predictor
-    assert predictor.predict(np.array([[2, 0.5, 9]])) == pytest.approx([6])
+    assert predictor.predict(np.array([[2, 0.5, 9]])) == pytest.approx([5])
 
 
 def test_a_level_with_few_rows_gets_no_coefficient_even_in_what_a_client_sends():

@@ -11,7 +11,7 @@ from fedxai_core import limits
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.learning.base import Ask, Context, Fit, Learner
 from fedxai_core.learning.steps.marginals import Marginal
-from fedxai_core.learning.steps.rounding import near
+from fedxai_core.learning.steps.rounding import near, rounded
 from fedxai_core.learning.steps.scale import Scale, find_scale
 from fedxai_core.model.losses import Loss
 from fedxai_core.model.partitions import Partition
@@ -23,6 +23,8 @@ from fedxai_core.spec import JobSpec
 STEP = "merge"
 
 _ATTEMPTS = 3
+# The published consequents are not shortened, only cut to the digits that are printed.
+_PRECISION = 5e-9
 
 
 def plan(spec: JobSpec) -> dict[str, float]:
@@ -115,5 +117,7 @@ def _merged(query: LocalRules, key: Key, entry: KeyTotal) -> Rule:
     weight, rows = entry.values[:2].tolist()
     consequent = entry.values[2:] / weight * query.span[-1]
     coefficients = np.where(query.frame.deviation > 0, consequent[1:] / query.span[:-1], 0)
+    coefficients = rounded(coefficients, _PRECISION * np.abs(coefficients))
     intercept = float(query.low[-1] + consequent[0] - coefficients @ query.low[:-1])
+    intercept = near(intercept, _PRECISION * query.span[-1])
     return Rule(query.antecedent(key), intercept, coefficients, rows, weight / entry.times)
