@@ -177,7 +177,7 @@ def _with_margin(low: float, high: float, hidden: float, logarithmic: bool) -> t
     if logarithmic:
         margin = max(margin, high)
         floor = roundest(low / (2 + 8 * part), low / 2)
-    elif low >= 0 > floor and hidden < 0.02:
+    elif low >= 0 > floor and hidden < 0.15:
         floor = 0.0
     return floor, roundest(high + 0.8 * margin, high + 1.2 * margin)
 
