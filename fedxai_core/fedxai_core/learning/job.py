@@ -81,4 +81,5 @@ def learn(spec: JobSpec, context: Context) -> Learner[Model]:
         leakage=leakage,
         intervals=spans,
         holdout=spec.holdout,
+        filter=spec.filter,
     )

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fedxai_core.codec import Array, Floats, Value, from_json, to_json
 from fedxai_core.errors import FedxaiError, require
+from fedxai_core.filters import Comparison
 from fedxai_core.model.additive import Additive
 from fedxai_core.model.intervals import Intervals
 from fedxai_core.model.network import Network
@@ -57,7 +58,8 @@ class Leakage(Value, frozen=True):
 
 class Model(Value, frozen=True, kw_only=True):
     """`centres` are made-up rows, laid out like `Rows.x`, that attributions are measured against.
-    `holdout` is the part of the rows that it was not trained on. None is "not measured"."""
+    `holdout` is the part of the rows that it was not trained on, and `filter` is what its rows
+    passed. None is "not measured"."""
 
     format: Literal["fedxai-model"] = "fedxai-model"
     version: int = VERSION
@@ -69,6 +71,7 @@ class Model(Value, frozen=True, kw_only=True):
     leakage: Leakage | None = None
     intervals: Intervals | None = None
     holdout: float = 0.0
+    filter: tuple[Comparison, ...] = ()
     notes: tuple[str, ...] = ()
     predictor: Predictor
     centres: Array

@@ -243,6 +243,20 @@ def test_leakage_shows_for_every_outcome(loss, noise):
     assert measure(rows, noise, rng, fit)[1].auc.low > 0.52
 
 
+def test_a_rare_outcome_is_measured_against_its_true_baseline():
+    rng, covered = np.random.default_rng(18), []
+    fit = Fit(identity(Loss("binary")), np.zeros((1, 1)), 5000, np.log([0.037 / 0.963]), 0.19)
+    for _ in range(30):
+        x = rng.normal(-3.7, 1, (5000, 1))
+        y = 1.0 * (rng.random(5000) < fit.predictor.predict(x))
+        quality, _ = measure(Rows(x, y, rng.random(5000) < 0.1), NOISE, rng, fit)
+        assert quality.headline.baseline == pytest.approx(0.158, abs=0.001)
+        assert max(each.margin for each in quality.measures) < 0.2
+        truth = log_loss(y, fit.predictor.predict(x))
+        covered.append(abs(quality.headline.value - truth) <= quality.headline.margin)
+    assert np.mean(covered) >= 0.85
+
+
 @pytest.mark.parametrize("noise", [0, NOISE])
 def test_the_calibration_curve_shows_a_model_that_is_too_sure(noise):
     rng = np.random.default_rng(17)

@@ -28,6 +28,8 @@ STEP = "evaluate"
 
 _SIZES_SHARE = 0.25
 _MOST_BINS = 100
+# With a wider margin, an AUC cannot tell a good model from a poor one.
+_WIDEST_AUC = 0.2
 # The cap goes out as far as keeps the noise on the mean deviance below this part of it.
 _TOLERANCE = 0.005
 # In deviations of noise. The cap is meant to have about 3 beyond it. With this many, it has missed
@@ -62,7 +64,10 @@ def evaluate(fit: Fit, context: Context) -> Learner[tuple[Quality | None, Leakag
         caps = (
             np.maximum.accumulate([_cap(trimmed[i], sizes.noise[i], noise) for i in (0, 1)]) * unit
         )
-        caps = caps.clip(0, _WORST_GUESS if loss.categorical else None)
+        if loss.categorical:
+            # The rows of a rare level are the tail, and they must count in full.
+            rarest = max(_shares(loss, baseline).min(), min(0.5, noise / rows))
+            caps = caps.clip(math.sqrt(-2 * math.log(rarest)), _WORST_GUESS)
     edges = np.unique(_quantiles(counts[0], _ranks(rows, held, noise)) * unit)
     edges = edges if exact else np.append(edges[edges < caps[0]], caps[0])
     bands = _bands(loss, baseline, sizes, noise) if loss.outcome == "binary" else np.zeros(0)
@@ -94,6 +99,12 @@ def caveats(quality: Quality | None) -> tuple[str, ...]:
             f"by more than {FENCE} times the usual range of the target and of the errors.",
         )
     return ()
+
+
+def _shares(loss: Loss, baseline: Floats) -> Floats:
+    """The part of the rows that has each level."""
+    shares = loss.mean(baseline[None])[0]
+    return shares if loss.outputs > 1 else np.append(1 - shares, shares)
 
 
 def _gap(context: Context, rows: float) -> float:
@@ -191,7 +202,11 @@ def _quality(
         beyond = float(sides[0, -1])
         if beyond > _MOST_BEYOND * noise or math.isinf(model.variance):
             return None
-        if baseline.value <= baseline.margin:
+        if loss.categorical:
+            # The baseline's deviance follows from the released shares, with far less noise.
+            shares = _shares(loss, query.baseline)
+            baseline = Figure(-2 * float(shares @ np.log(shares)) / query.caps[1] ** 2, 0.0)
+        elif baseline.value <= baseline.margin:
             return None
         # Rows beyond the cap lie further out than they count, give or take as much.
         # A cap of four times the usual error lies in the tail, whose shape then shows how far.
@@ -209,11 +224,12 @@ def _quality(
         bands, places = sums.values[4].reshape(2, -1, 2), sums.values[5].reshape(2, -1)
         bands = bands if noise else bands.round()
         auc = sampling.auc(bands, sums.noise[4])
-        measures.append(Measure("auc", auc.value, auc.margin, 0.5))
+        if auc.margin < _WIDEST_AUC:
+            measures.append(Measure("auc", auc.value, auc.margin, 0.5))
         calibration = sampling.calibration(bands, places, np.r_[0, query.bands, 1], sums.noise[4])
     if loss.categorical:
-        right, usual = sampling.mean(sums.values[3], sums.noise[3]), loss.mean(query.baseline[None])
-        commonest = float(usual.max() if loss.outputs > 1 else max(usual.item(), 1 - usual.item()))
+        right = sampling.mean(sums.values[3], sums.noise[3])
+        commonest = float(_shares(loss, query.baseline).max())
         measures.append(Measure("accuracy", max(0.0, right.value), right.margin, commonest))
     return Quality(
         rows,
