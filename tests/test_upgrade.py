@@ -190,6 +190,9 @@ def test_budgets_jobs_models_and_log_outlast_the_upgrade(tmp_path, monkeypatch, 
         predicted = load_model("first.json").predict(pd.read_csv("north.csv"))
         assert predicted == pytest.approx(pd.read_csv("before.csv")["prediction"], rel=1e-4)
 
+        with pytest.raises(FedxaiError, match="today's holdout: it is of fedxai 0.1"):
+            federation.evaluate("first")
+
         # An old job's name still spends nothing, and its file still runs.
         spent = federation.clients()
         new("job submit job.yaml --name first --wait")

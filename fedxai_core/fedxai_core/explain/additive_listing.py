@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fedxai_core.explain.blocks import Block, Formula, Grid, Section, Steps
 from fedxai_core.explain.wording import (
+    counted,
     exact_text,
     language,
     level_names,
@@ -35,7 +36,7 @@ def added(number: float, unit: float) -> str:
 def _curve(model: Model, term: Term, unit: float) -> Grid:
     words, (axis,) = language(model), term.axes
     header = [f"IF {_axis_name(model, axis)} is", *(f"THEN {name}" for name in words.scores)]
-    rows = [[*header, *[words.ratio] * bool(words.ratio), "rows"]]
+    rows = [[*header, *[words.ratio] * bool(words.ratio), f"{counted(model)}s"]]
     names = _set_names(model, axis, "about ")
     for name, values, count in zip(names, term.values, term.rows, strict=True):
         ratio = [ratio_text(values[0])] if words.ratio else []

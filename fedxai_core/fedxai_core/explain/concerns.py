@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fedxai_core.codec import Bools, Floats, Ints
-from fedxai_core.explain.wording import level_names, value_text
+from fedxai_core.explain.wording import filter_text, level_names, value_text
 from fedxai_core.formats import runs
 from fedxai_core.model.file import Model
 from fedxai_core.model.rules import RuleBase
 from fedxai_core.schema import Column, sources_of
 from fedxai_core.tables import Table
+from fedxai_core.tables.passing import passing
 
 _EXAMPLES = 3
 
@@ -55,9 +56,19 @@ def unreadable(model: Model, table: Table) -> Iterator[Concern]:
             yield Concern(f"{column.name} is not a {column.kind}{examples}", rows)
 
 
+def excluded(model: Model, table: Table) -> Iterator[Concern]:
+    """Rows that fail the training job's filter, as far as the table has its columns."""
+    for test in model.filter:
+        if test.column in table and not (passes := passing(table, [test], model.schema)).all():
+            text = f"the model was trained only where {filter_text([test])}, which does not hold"
+            yield Concern(text, np.flatnonzero(~passes))
+
+
 def concerns(model: Model, x: Floats, table: Table | None = None) -> Iterator[Concern]:
     """Of rows laid out like `Rows.x`. With the `table` that they came from, cells are quoted."""
     predictor, beyond = model.predictor, outside(model, x)
+    if table is not None:
+        yield from excluded(model, table)
     for index in np.flatnonzero(beyond.any(axis=0)).tolist():
         column, rows = model.schema.inputs[index], np.flatnonzero(beyond[:, index])
         if column.levels:

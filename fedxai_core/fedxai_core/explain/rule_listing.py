@@ -8,6 +8,7 @@ import numpy as np
 from fedxai_core.explain.blocks import Block, Facts, Grid, RuleText, Section, Steps
 from fedxai_core.explain.formulas import Consequents
 from fedxai_core.explain.wording import (
+    counted,
     exact_text,
     language,
     level_names,
@@ -59,7 +60,7 @@ def condition_text(model: Model, rules: RuleBase, condition: Condition) -> str:
 
 
 def _about(model: Model, rule: Rule, unit: float) -> str:
-    text = f"about {plural(max(rule.rows, 0), 'row')}"
+    text = f"about {plural(max(rule.rows, 0), counted(model))}"
     if rule.mean is None:
         return text
     label = {"binary": "risk", "classes": "shares"}.get(model.schema.kind)
@@ -147,13 +148,14 @@ def _choice_steps(rules: RuleBase) -> Iterator[str]:
 
 def _formula_step(model: Model, rules: RuleBase, consequents: Consequents) -> str:
     names = [name for name, used in zip(consequents.names, consequents.used, strict=True) if used]
+    dates = np.array([column.date for column in model.schema.inputs])[rules.features.owner]
     return (
         "Work out the formula, with the stand-ins for a missing input."
         + " A number beyond its range counts as the nearer end." * bool(rules.features.ranges)
         + " A term in [brackets] is 1 if true of the value as given, else 0."
         * any(n.startswith("[") for n in names)
         + " ln is the natural logarithm." * any(name.startswith("ln(") for name in names)
-        + " A date counts as its days since 1970." * any(c.date for c in model.schema.inputs)
+        + " A date counts as its days since 1970." * bool((dates & consequents.used).any())
         + f" The digits shown give it to {decimal(consequents.unit, 0)}." * consequents.rounded
     )
 

@@ -1,6 +1,6 @@
 """A model's guarantee and measurements in a few lines that are safe to print."""
 
-from fedxai_core.explain.wording import language
+from fedxai_core.explain.wording import counted, filter_text, language
 from fedxai_core.formats import decimal, figure, labelled, plural
 from fedxai_core.model.additive import Additive
 from fedxai_core.model.file import Model, Privacy
@@ -43,7 +43,7 @@ def _holdout(model: Model, about: str) -> list[str]:
         f"{measure_text(measure)}, against {figure(measure.baseline, 3)}"
         for measure in quality.measures
     )
-    rows = f"{about}{plural(max(quality.rows, 0), 'row')}"
+    rows = f"{about}{plural(max(quality.rows, 0), counted(model))}"
     margins = "; 95% margin" if quality.headline.margin else ""
     return [f"{first} for predicting {language(model).baseline} ({rows}{margins})", *rest]
 
@@ -51,12 +51,15 @@ def _holdout(model: Model, about: str) -> list[str]:
 def summary_facts(model: Model) -> list[tuple[str, str]]:
     """What the model is, what it guarantees, and what was measured of it, each with a label."""
     about = "about " if model.privacy and model.privacy.epsilon else ""
-    rows = f"{about}{plural(max(model.rows, 0), 'row')}"
+    rows = f"{about}{plural(max(model.rows, 0), counted(model))}"
     what = (
         f"{language(model).prediction} from {plural(len(model.schema.inputs), 'input')}: "
         f"{size_text(model)} ({model.method}), trained on {rows}"
     )
-    facts = [("Model", what), ("Privacy", guarantee_text(model.privacy))]
+    facts = [("Model", what)]
+    if model.filter:
+        facts.append(("Rows", f"trained and measured only where {filter_text(model.filter)}"))
+    facts.append(("Privacy", guarantee_text(model.privacy)))
     facts += [("" if n else "Holdout", text) for n, text in enumerate(_holdout(model, about))]
     if model.leakage:
         auc = model.leakage.auc

@@ -1,11 +1,13 @@
 """The words for a model's inputs and its outcome, and the digits that its numbers deserve."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from fedxai_core.codec import Floats
+from fedxai_core.filters import Comparison
 from fedxai_core.formats import decimal, figure, fixed, percent, rounded_to
 from fedxai_core.model.file import Model
 from fedxai_core.model.rules import RuleBase
@@ -36,6 +38,22 @@ def exact_text(column: Column, value: float) -> str:
     """A value to calculate with: a date comes with its number."""
     text = value_text(column, value)
     return f"{text} (day {decimal(value, 0)})" if column.date and not math.isnan(value) else text
+
+
+def filter_text(tests: Iterable[Comparison]) -> str:
+    """As `--filter` takes it."""
+
+    def operand(test: Comparison) -> str:
+        if test.value is None:
+            return ", ".join(test.levels)
+        return spell_date(test.value) if test.date else figure(test.value, 15)
+
+    return " and ".join(f"{test.column} {test.relation} {operand(test)}" for test in tests)
+
+
+def counted(model: Model) -> str:
+    """What a model's counts are of. A private job counts all the rows of a person as one."""
+    return model.privacy.unit if model.privacy and model.privacy.epsilon else "row"
 
 
 def tidy(number: float, step: float) -> float:

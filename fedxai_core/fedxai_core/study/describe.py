@@ -163,8 +163,14 @@ def describe(spec: JobSpec, context: Context) -> Learner[Summary]:
         if index not in numbers
     )
     by_name = "" if place is None else columns[place].name
+    clips = [(p.low, p.high) if isinstance(p, Powers) else None for p in parts if noise]
     return Summary(
-        schema=spec.schema, filter=spec.filter, by=by_name, notes=notes, groups=tuple(groups)
+        schema=spec.schema,
+        filter=spec.filter,
+        by=by_name,
+        notes=notes,
+        groups=tuple(groups),
+        clips=tuple(clips),
     )
 
 

@@ -11,14 +11,13 @@ from fedxai_core.codec import Value, to_json
 from fedxai_core.errors import require
 from fedxai_core.explain.blocks import Section, lines
 from fedxai_core.explain.summary import guarantee_text
-from fedxai_core.explain.wording import level_names
+from fedxai_core.explain.wording import filter_text, level_names
 from fedxai_core.filters import Comparison
 from fedxai_core.formats import figure, fixed, write_csv
 from fedxai_core.formulas import formula_of
 from fedxai_core.learning.steps.leakage import Z
 from fedxai_core.model.file import Estimate, Privacy
 from fedxai_core.schema import Column, Schema
-from fedxai_core.tables.dates import spell_date
 
 SUFFIXES = (".json", ".csv", ".html")
 
@@ -124,15 +123,8 @@ class Release(Document, frozen=True, kw_only=True):
         """Which rows it covers and what it guarantees, after these notes on its figures."""
         texts = [*notes, *self.notes]
         if self.filter:
-            texts.append(f"Rows: those where {' and '.join(map(_condition, self.filter))}.")
+            texts.append(f"Rows: those where {filter_text(self.filter)}.")
         texts += [
             f"{c.name} = {formula_of(c)}" for c in self.schema.columns if c.derived and c.sources
         ]
         return Section("Notes", [*texts, f"Privacy: {guarantee_text(self.privacy)}."])
-
-
-def _condition(test: Comparison) -> str:
-    if test.value is None:
-        return f"{test.column} {test.relation} {', '.join(test.levels)}"
-    value = spell_date(test.value) if test.date else figure(test.value, 15)
-    return f"{test.column} {test.relation} {value}"

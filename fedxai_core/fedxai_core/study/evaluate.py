@@ -212,6 +212,7 @@ def evaluate(spec: JobSpec, context: Context, models: Sequence[Model]) -> Learne
         models=spec.study.models,
         measure="log loss" if scale < 1 else "MSE" if schema.kind == "number" else "deviance",
         groups=tuple(groups),
+        caps=() if exact else tuple((scale * caps).tolist()),
     )
 
 

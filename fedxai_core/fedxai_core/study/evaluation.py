@@ -30,7 +30,8 @@ class Scores(Value, frozen=True):
 
 
 class Evaluation(Release, frozen=True, kw_only=True):
-    """`models` are the names of their jobs. The first of `groups` holds all rows."""
+    """`models` are the names of their jobs. The first of `groups` holds all rows. Under noise, a
+    holdout row counts up to `caps`: one for each model's loss, and then one for the difference."""
 
     task: ClassVar[str] = "evaluate"
 
@@ -39,6 +40,7 @@ class Evaluation(Release, frozen=True, kw_only=True):
     models: tuple[str, ...]
     measure: Literal["MSE", "log loss", "deviance"]
     groups: tuple[Scores, ...]
+    caps: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.groups and self.groups[0].losses, "it has no score")
@@ -94,6 +96,16 @@ class Evaluation(Release, frozen=True, kw_only=True):
             "Less is better. The table's 95% margins are those of the noise. Those for fresh rows "
             "also count the sampling of the holdout, and they decide which model is better."
         ]
+        if self.caps:
+            caps = zip(self.caps, self._named(overall), strict=False)
+            listed = ", ".join(f"{figure(cap, 3)} ({name})" for cap, (name, _) in caps)
+            notes.append(
+                f"A holdout row counts towards the {self.measure} up to {listed}. What rows have "
+                "beyond that is estimated from the training rows. The margins leave out a holdout "
+                "row that is far worse than those, which the noise hides: one at 100 times its "
+                f"limit would add {figure(99 * self.caps[0] / max(overall.rows.value, 1), 2)} to "
+                f"{self.models[0]}. `fedxai data score` shows such rows' effect at their site."
+            )
         title = f"{self.measure} of {self.schema.target.name} on the holdout"
         return [
             Section(title, [Grid(rows, "<" + ">" * (len(rows[0]) - 1))]),

@@ -74,7 +74,10 @@ class Range:
             outwards = distances > 0
             reach = _reach(distances[outwards], bins[outwards], sign * (start - middle))
             ends += [middle + sign * reach, *[seen] * bool(bins[-1] > _SHOWS_ALONE)]
-        self._keep(float(min(ends)), float(max(ends)))
+        low, high = float(min(ends)), float(max(ends))
+        # Round ends, so that the table can state the very range.
+        places = 2 - math.floor(math.log10(high - low))
+        self._keep(round(low - 10.0**-places / 2, places), round(high + 10.0**-places / 2, places))
 
 
 def showing(bins: Floats, first: int) -> int:

@@ -12,6 +12,8 @@ from fedxai_core.codec import Floats, Value
 from fedxai_core.errors import require
 from fedxai_core.explain.blocks import Block, Grid, Section
 from fedxai_core.explain.summary import measure_text
+from fedxai_core.explain.wording import filter_text
+from fedxai_core.filters import Comparison
 from fedxai_core.formats import figure, percent, plural
 from fedxai_core.learning.steps.evaluation import headline
 from fedxai_core.learning.steps.measures import Figure, Sampling
@@ -47,6 +49,7 @@ class Score(Document, frozen=True, kw_only=True):
     calibration: tuple[Band, ...]
     coverage: Estimate | None
     flags: tuple[str, ...]
+    filter: tuple[Comparison, ...] = ()
 
     def records(self) -> list[Record]:
         ends = (
@@ -91,6 +94,8 @@ class Score(Document, frozen=True, kw_only=True):
         margins = (
             "Margins are 95%, for the sampling of rows. Rows that it was trained on count too."
         )
+        if self.filter:
+            margins += f" As in training, only rows count where {filter_text(self.filter)}."
         return [
             Section(f"Error on {plural(self.rows, 'row')}", [Grid(errors, "<>>>"), margins]),
             Section("Calibration", calibration),
@@ -150,6 +155,7 @@ def score_rows(table: Table, model: Model, repeats: float = 1.0) -> Score:
         calibration=bands,
         coverage=coverage,
         flags=tuple(flags),
+        filter=model.filter,
     )
 
 

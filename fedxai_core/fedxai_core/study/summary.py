@@ -6,13 +6,14 @@ from typing import ClassVar, Literal
 from fedxai_core.codec import Value
 from fedxai_core.errors import require
 from fedxai_core.explain.blocks import Grid, Section
-from fedxai_core.explain.wording import level_names
+from fedxai_core.explain.wording import level_names, value_text
 from fedxai_core.formats import figure
 from fedxai_core.model.file import Estimate
 from fedxai_core.schema import Column
 from fedxai_core.study.document import Record, Release, cells_of, estimate_text
 from fedxai_core.tables.dates import spell_date
 
+_MOMENTS = ("mean", "deviation")
 _QUARTILES = ("lower quartile", "median", "upper quartile")
 
 
@@ -32,7 +33,7 @@ class Figures(Value, frozen=True, omit_defaults=True):
             for place, level in enumerate(level_names(column)[:-1]):
                 yield "share", level, self.shares[place] if self.shares else None
         else:
-            yield from (("mean", "", self.mean), ("deviation", "", self.deviation))
+            yield from zip(_MOMENTS, ("", ""), (self.mean, self.deviation), strict=True)
             for place, name in enumerate(_QUARTILES):
                 yield name, "", self.quartiles[place] if self.quartiles else None
         yield "blanks", "", self.blanks
@@ -47,16 +48,19 @@ class Group(Value, frozen=True):
 
 
 class Summary(Release, frozen=True, kw_only=True):
-    """The first of `groups` holds all rows. Each interval is the 95% interval of the noise."""
+    """The first of `groups` holds all rows. Each interval is the 95% interval of the noise. A mean
+    and a deviation are of values clipped to their column's range in `clips`, if it has one."""
 
     task: ClassVar[str] = "describe"
 
     format: Literal["fedxai-summary"] = "fedxai-summary"
     version: Literal[1] = 1
     groups: tuple[Group, ...]
+    clips: tuple[tuple[float, float] | None, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.groups, "it has no group")
+        require(len(self.clips) in (0, len(self.schema.inputs)), "it does not fit its schema")
         for group in self.groups:
             require(len(group.columns) == len(self.schema.inputs), "it does not fit its schema")
             for column, figures in zip(self.schema.inputs, group.columns, strict=True):
@@ -65,15 +69,19 @@ class Summary(Release, frozen=True, kw_only=True):
 
     def records(self) -> list[Record]:
         found: list[Record] = []
+        clips = dict(zip(self.schema.inputs, self.clips, strict=False))
         for group in self.groups:
-            lines = [("", "rows", "", group.rows)] + [
-                (column.name, *named)
+            lines = [(None, "rows", "", group.rows)] + [
+                (column, *named)
                 for column, figures in zip(self.schema.inputs, group.columns, strict=True)
                 for named in figures.named(column)
             ]
             for column, statistic, level, value in lines:
-                labels = {"group": group.name, "column": column, "statistic": statistic}
-                found.append({**labels, "level": level, **cells_of(value)})
+                labels = {"group": group.name, "column": column.name if column else ""}
+                labels |= {"statistic": statistic, "level": level}
+                clip = clips.get(column) if column and statistic in _MOMENTS else None
+                ends = dict(zip(("clip_low", "clip_high"), clip or (None, None), strict=True))
+                found.append({**labels, **cells_of(value), **ends})
         return found
 
     def sections(self) -> list[Section]:
@@ -93,9 +101,17 @@ class Summary(Release, frozen=True, kw_only=True):
         margins = "Each margin is that of the noise, at 95%, without the sampling of rows."
         if self.privacy and self.privacy.epsilon is None:
             margins = "A quartile has a margin where a closer one would tell of too few persons."
-        notes = [
-            f"{margins} Shares are of the rows that have a value. A dash marks too few rows."
-        ]
+        notes = [f"{margins} Shares are of the rows that have a value. A dash marks too few rows."]
+        if ranges := [
+            f"{column.name} {value_text(column, clip[0])} to {value_text(column, clip[1])}"
+            for column, clip in zip(self.schema.inputs, self.clips, strict=False)
+            if clip
+        ]:
+            notes.append(
+                "Means and deviations, with their margins, are of values clipped to these ranges: "
+                f"{'; '.join(ranges)}. Too few rows lie beyond to show through the noise, but a "
+                "far one would raise the true deviation. Quartiles are not affected."
+            )
         if self.privacy and self.privacy.unit == "person":
             notes.append("All the rows of one person together count as one.")
         return [Section("Table 1", [Grid(rows, "<" + ">" * len(groups))]), self._about(notes)]

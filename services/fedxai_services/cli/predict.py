@@ -20,10 +20,11 @@ Interval = Annotated[
 
 def inputs_of(table: "Table", model: "Model", row: int | None = None) -> "Floats":
     """Says on standard error what was left out, and which rows deserve doubt. With a `row`,
-    counted from 0, it names only the cells of that row that could not be read."""
+    counted from 0, it names only that row's unreadable cells, and a filter that it fails."""
     import numpy as np
 
-    from fedxai_core.explain.concerns import Concern, concerns, unreadable
+    from fedxai_core.explain.concerns import Concern, concerns, excluded, unreadable
+    from fedxai_core.explain.wording import filter_text
     from fedxai_core.formats import safe
     from fedxai_core.tables.review import inputs_to_predict
 
@@ -35,6 +36,10 @@ def inputs_of(table: "Table", model: "Model", row: int | None = None) -> "Floats
         notes += map(str, concerns(model, x, table))
         for index in np.flatnonzero(np.isnan(x).all(axis=0) & (len(x) > 1)):
             notes.append(f"{model.schema.inputs[index].name} is missing in every row")
+    else:
+        notes += [text for text, rows in excluded(model, table) if row in rows]
+    if unchecked := filter_text(test for test in model.filter if test.column not in table):
+        notes.append(f"the model was trained only where {unchecked}, which this file does not show")
     for note in notes:
         print(f"note: {safe(note)}", file=sys.stderr)
     return x

@@ -6,7 +6,7 @@ from typing import get_args
 from fedxai_core.errors import require
 from fedxai_core.explain.html import can_draw, environment, model_parts
 from fedxai_core.explain.summary import measure_text, size_text
-from fedxai_core.explain.wording import language
+from fedxai_core.explain.wording import counted, filter_text, language
 from fedxai_core.model.file import Method, Model, decode_model
 from fedxai_security.audit.ceilings import auc_ceiling, tpr_ceiling
 from fedxai_security.audit.verify.bundle import date, read_bundle
@@ -49,6 +49,8 @@ def job_page(verdict: Verdict, job: JobFinding, model: Model) -> str:
         job=job,
         answers=answers(verdict, job, model),
         words=language(model),
+        counted=counted(model),
+        filter=filter_text(model.filter),
         size=size_text(model),
         meanings=_MEANINGS,
         unmeasured=unmeasured(job),

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedxai_core.errors import require
+from fedxai_core.explain.wording import filter_text
 from fedxai_core.model.file import Model, load_model
-from fedxai_core.offer import Kind, Offer, OfferedColumn, Slots
+from fedxai_core.offer import Slots
 from fedxai_core.study.compare import Comparison, compare_rows
 from fedxai_core.study.results import load_summary
 from fedxai_core.study.score import Score, score_rows
@@ -17,7 +18,7 @@ from fedxai_core.tables import ReadOptions, Table, read_table
 from fedxai_core.tables.cells import Cells
 from fedxai_core.tables.load import load_blocks
 from fedxai_core.tables.memory import table_of
-from fedxai_security.privacy.selection import row_test
+from fedxai_core.tables.passing import passing
 
 Place = str | PathLike[str]
 
@@ -68,6 +69,15 @@ def _table(data: Any) -> Table:
     return data if isinstance(data, Table) else table_of(data)
 
 
+def _filtered(table: Table, release: Summary | Model) -> Table:
+    """The rows that the job of `release` would have used."""
+    table.require_for_owner([test.column for test in release.filter])
+    table = table.take(passing(table, release.filter, release.schema))
+    which = f" where {filter_text(release.filter)}" * bool(release.filter)
+    require(len(table), f"{table.source} has no rows{which}")
+    return table
+
+
 def compare(
     summary: Summary | Place,
     data: Any = None,
@@ -83,16 +93,7 @@ def compare(
     """
     summary = summary if isinstance(summary, Summary) else load_summary(summary)
     table, repeats = _own(data, catalogue, config, read)
-    table.require_for_owner([test.column for test in summary.filter])
-    for test in summary.filter:
-        kind: Kind = "category" if test.levels else "date" if test.date else "number"
-        column = OfferedColumn(test.column, kind, test.levels)
-        passes = row_test(Offer(columns=(column,), slots=1, unit="row"), test)
-        table = table.take(passes(table.read(column.column)[None]))
-    require(
-        len(table), f"{table.source} has no rows" + " that pass the filter" * bool(summary.filter)
-    )
-    return compare_rows(table, summary, repeats)
+    return compare_rows(_filtered(table, summary), summary, repeats)
 
 
 def score(
@@ -103,7 +104,8 @@ def score(
     config: Place | None = None,
     read: ReadOptions = ReadOptions(),  # noqa: B008 (it is frozen)
 ) -> Score:
-    """The error and calibration of a `model` or its file, on rows given as for `compare`."""
+    """The error and calibration of a `model` or its file, on rows given as for `compare`.
+    Only those count that pass the filter of the model's job."""
     model = model if isinstance(model, Model) else load_model(model)
     table, repeats = _own(data, catalogue, config, read)
-    return score_rows(table, model, repeats)
+    return score_rows(_filtered(table, model), model, repeats)

@@ -59,6 +59,22 @@ def test_intervals_hold_the_truth_and_are_about_as_wide_as_the_errors():
     assert pressure.high - pressure.low < 1
 
 
+def test_a_far_row_is_hidden_and_the_table_states_the_range_that_its_figures_are_of():
+    x = patients(9000)[:, 1:2]
+    x[0] = 5000
+    held = []
+    for seed in range(20):
+        summary = described(COLUMNS[1:2], x, seed=seed)
+        (figures,), ((low, high),) = summary.groups[0].columns, summary.clips
+        assert high < 100 and figures.deviation.high < x.std() / 10
+        clipped = x.clip(low, high)
+        held += [holds(figures.mean, clipped.mean()), holds(figures.deviation, clipped.std())]
+    assert np.mean(held) >= 0.85
+    assert f"clipped to these ranges: dose {low:g} to {high:g}." in " ".join(str(summary).split())
+    assert [r["clip_high"] for r in summary.records()[:4]] == [None, high, high, None]
+    assert not described(COLUMNS[1:2], x, exact=True).clips
+
+
 def test_without_noise_the_figures_are_exact():
     x = patients(2000)
     (group,) = described(COLUMNS, x, exact=True).groups

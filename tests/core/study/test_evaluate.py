@@ -6,6 +6,7 @@ from msgspec import structs
 
 from fedxai_core.codec import to_json
 from fedxai_core.errors import FedxaiError
+from fedxai_core.formats import figure
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec
 from fedxai_core.studies import Study
@@ -70,6 +71,17 @@ def test_a_model_that_fits_only_its_training_rows_is_not_flattered():
     rows = replace(ROWS, y=np.where(ROWS.holdout, ROWS.y, predicted + (ROWS.y - predicted) / 10))
     found = [evaluated([model], rows, seed=s).groups[0].losses[0].holdout for s in range(20)]
     assert sum(holds(one, squares(model, HELD).mean()) for one in found) >= 18
+
+
+def test_a_huge_error_is_hidden_and_the_evaluation_states_its_cap():
+    model, y = model_of("b", "a"), ROWS.y.copy()
+    y[ROWS.holdout.argmax()] = 1000
+    found = evaluated([model], replace(ROWS, y=y))
+    (cap,), errors = found.caps, squares(model, replace(ROWS, y=y)[ROWS.holdout])
+    loss = found.groups[0].losses[0].holdout
+    assert holds(loss, errors.clip(max=cap).mean()) and loss.high < errors.mean() / 10
+    assert f"counts towards the MSE up to {figure(cap, 3)} (first)" in " ".join(str(found).split())
+    assert not evaluated([model], exact=True).caps
 
 
 def test_a_yes_or_no_is_scored_by_its_log_loss():

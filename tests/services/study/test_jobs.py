@@ -72,8 +72,10 @@ def test_a_description_is_filtered_derived_cheap_and_verifiable(local, models):
     assert 2021 < overall.columns[1].mean.value < 2027
     assert summary.privacy.epsilon == 0.85 and "admission: planned" in text
     command("audit", "export", *operator, "--out", folder / "bundle")
-    assert "Verified" in command(
-        "audit", "verify", folder / "bundle", "--roster", folder / "roster.yaml"
+    verdict = command("audit", "verify", folder / "bundle", "--roster", folder / "roster.yaml")
+    assert "Verified" in verdict
+    assert "The description of the job 'table' was fetched" in command(
+        "audit", "verify", folder / "bundle", "--roster", folder / "roster.yaml", "--json"
     )
 
 
@@ -125,6 +127,21 @@ def test_a_changed_catalogue_ends_the_evaluation_of_earlier_models(local, models
     path.write_bytes(original)
     with joined(local) as federation:
         assert federation.evaluate("wide", exact=True).groups[0].losses
+
+
+@pytest.mark.parametrize("event", ["restore", "unit"])
+def test_a_restored_ledger_or_another_unit_ends_it_until_the_model_is_trained_again(local, event):
+    config, backup = ("--config", local.config("h1")), local.folder / f"{event}.backup"
+    job = {"target": STAY, "inputs": AGE, "exact": True, "method": "additive"}
+    command("backup", backup, *config)
+    with joined(local) as federation:
+        federation.train(f"before-{event}", **job)
+    command(*(("restore", backup) if event == "restore" else ("ledger", "change-unit")), *config)
+    with joined(local) as federation:
+        with pytest.raises(fedxai.FedxaiError, match="h1 has another ledger, or has restored"):
+            federation.evaluate(f"before-{event}")
+        federation.train(f"after-{event}", **job)
+        assert federation.evaluate(f"after-{event}", exact=True).groups[0].losses
 
 
 def test_a_new_ledger_ends_it_too(local, models):

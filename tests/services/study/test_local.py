@@ -146,3 +146,30 @@ def test_table_one_fits_a_phone(page, tmp_path):
     summary_of(sites, [Column(hostile), *SCHEMA.columns[2:]], "admission").save(tmp_path / "t.html")
     page.set_content((tmp_path / "t.html").read_text())
     assert lay_out(page, "phone") == [] and f"{hostile}, median" in page.inner_text("table")
+
+
+def test_a_filtered_model_is_scored_on_such_rows_and_names_the_others(tmp_path):
+    site, age = SITES[0][:400], "age (years)"
+    tests = Comparison(age, ">=", 60), Comparison("admission", "is not", levels=("planned",))
+    model = structs.replace(model_for(STAY), filter=tests)
+    wanted = site[(site[age] >= 60) & site.admission.notna() & (site.admission != "planned")]
+    found = fedxai.score(model, site)
+    assert found.measures == fedxai.score(model_for(STAY), wanted).measures
+    assert "60 and admission is not planned" in " ".join(str(found).split())
+    with pytest.raises(fedxai.FedxaiError, match="no rows where age"):
+        fedxai.score(model, site[site[age] < 60])
+
+    dated = Comparison("discharged", "<", 19_000, date=True)
+    structs.replace(model, filter=(tests[0], dated)).save(files := tmp_path / "model.json")
+    site[:3].assign(**{age: [70, 59, 60]}).to_csv(tmp_path / "rows.csv", index=False)
+
+    def command(*words):
+        return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+    notes = command("predict", files, tmp_path / "rows.csv").stderr
+    assert f"only where {age} >= 60, which does not hold (row 2)" in notes
+    assert "only where discharged < 2022-01-08, which this file does not show" in notes
+    for row in (1, 2):
+        notes = command("explain", files, tmp_path / "rows.csv", "--row", row).stderr
+        assert ("does not hold" in notes) == (row == 2)
+    assert f"only where {age} >= 60 and" in command("explain", files).stdout

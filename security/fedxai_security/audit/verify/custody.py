@@ -28,7 +28,8 @@ def read_custody(links: Iterable[Link[Record]], jobs: Sequence[Job]) -> Custody:
         record, what = link.record, f"entry {link.sequence} of the log"
         if not isinstance(record, Handled):
             continue
-        job, model = made.get(record.job), f"the model of the job {record.job[:80]!r}"
+        job = made.get(record.job)
+        model = f"the {job.result if job else 'model'} of the job {record.job[:80]!r}"
         expect(
             job and job.ended and job.ended.model == record.model,
             "swapped",

@@ -41,6 +41,12 @@ class Job:
     end: int = 0
 
     @property
+    def result(self) -> str:
+        """What it releases: "model", "description" or "evaluation"."""
+        names = {"describe": "description", "evaluate": "evaluation"}
+        return names.get(self.terms.spec.task, "model")
+
+    @property
     def phase(self) -> str:
         return self.ended.phase if self.ended else "running"
 

@@ -142,7 +142,7 @@ def _parts_by_job(jobs: Sequence[Job], books: Sequence[Book]) -> Mapping[bytes, 
 def _check_model(job: Job, finding: JobFinding, parts: Parts, data: bytes | None) -> None:
     if finding.model is None:
         return
-    what = f"the model of {job}"
+    what = f"the {job.result} of {job}"
     for client, own in parts.items():
         shown = {part.models[-1].hex() for part in own if part.models}
         expect(shown <= {finding.model}, "swapped", f"{what} is not the one {client} signed for")
@@ -176,7 +176,8 @@ def _warnings(
     for job in jobs:
         signed_for = any(part.models for own in parts[job.digest].values() for part in own)
         if job.phase == "succeeded" and not signed_for:
-            yield f"No client signed for the model of {job}: only the aggregator vouches for it."
+            what = f"the {job.result} of {job}"
+            yield f"No client signed for {what}: only the aggregator vouches for it."
         elif job.phase != "succeeded" and signed_for:
             yield f"Clients were told of a model of {job}, which the log shows as {job.phase}."
 
