@@ -96,8 +96,9 @@ class Errors(_OfErrors, frozen=True):
     either cap is left out of both pairs.
 
     For a category there follow the rows whose likeliest level is right, and the others. For a
-    binary one, last, per band between the risks `bands`: its rows of the later level and the
-    others, and the sum of their risks' places in the band, from -1 to 1.
+    binary one, per band between the risks `bands`: its rows of the later level and the
+    others, and the sum of their risks' places in the band, from -1 to 1. If `fenced`, a
+    category ends with the rows for which the baseline is right, and the others.
     """
 
     edges: Array
@@ -122,7 +123,7 @@ class Errors(_OfErrors, frozen=True):
             blocks.append(Block((2, 2, 1), share=0.08))
         if loss.outcome == "binary":
             blocks += [Block((bands, 2, 1), share=0.9), Block((bands, 1, 1), share=0.05)]
-        return tuple(blocks)
+        return (*blocks, *[Block((2, 2, 1))] * (loss.categorical and self.fenced))
 
     def factors(self, rows: Rows) -> list[Factors]:
         (scores, errors), loss = self._errors(rows), self.predictor.loss
@@ -140,6 +141,9 @@ class Errors(_OfErrors, frozen=True):
             place = 2 * (risk - ends.take(band)) / np.diff(ends).take(band) - 1
             group = side * (len(self.bands) + 1) + band
             factors += [Factors(_pair(rows.y), group=group), Factors(place[:, None], group=group)]
+        if loss.categorical and self.fenced:
+            usual = self.baseline.argmax() if loss.outputs > 1 else self.baseline[0] > 0
+            factors.append(Factors(_pair(rows.y == usual), group=side))
         return factors
 
 

@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import log_loss, mean_poisson_deviance, roc_auc_score
 
 from fedxai_core.codec import pack
+from fedxai_core.formats import figure
 from fedxai_core.learning.base import Context, Fit, Sums, drive, run_local
 from fedxai_core.learning.job import EVALUATION_SHARE, learn
 from fedxai_core.learning.steps.evaluation import caveats, evaluate
@@ -139,9 +140,9 @@ def test_intervals_cover_the_truth_through_sampling_and_noise(count, noise, over
         measure(rows_with(rng.normal(0, 0.2, count), rng, overfit), noise, rng)[1]
         for _ in range(200)
     ]
-    for figure, truth in truths.items():
-        found = [estimate for run in runs if run and (estimate := getattr(run, figure))]
-        if figure == "tpr" and count < 2000:
+    for name, truth in truths.items():
+        found = [estimate for run in runs if run and (estimate := getattr(run, name))]
+        if name == "tpr" and count < 2000:
             assert not found
             continue
         assert len(found) > 170 and all(e.low <= e.value <= e.high for e in found)
@@ -166,7 +167,7 @@ def test_the_noised_error_is_within_its_margin_at_any_scale(size):
         quality, _ = measure(rows, NOISE, rng)
         covered.append(abs(quality.headline.value - size) <= quality.headline.margin < size / 12)
         assert quality.headline.baseline == pytest.approx(math.hypot(1, size), rel=0.12)
-    assert np.mean(covered) >= 0.9 and f"{quality.cap:.3g}" in caveats(quality)[0]
+    assert np.mean(covered) >= 0.9 and figure(quality.cap, 3) in caveats(quality)[0]
 
 
 def test_a_small_table_gets_a_rough_error_that_is_never_near_zero():
@@ -241,6 +242,27 @@ def test_leakage_shows_for_every_outcome(loss, noise):
     rows, fit, _ = outcome_rows(loss, 20_000, rng)
     rows.y[rows.holdout] = rng.permutation(rows.y[rows.holdout])
     assert measure(rows, noise, rng, fit)[1].auc.low > 0.52
+
+
+@pytest.mark.parametrize("noise", [0, NOISE])
+def test_the_baseline_itself_neither_wins_nor_loses(noise):
+    rng, ties = np.random.default_rng(19), []
+    for _ in range(40):
+        costs = rng.lognormal(0, 1.3, 5000) * (rng.random(5000) < 0.3)
+        rows = Rows(np.zeros((5000, 1)), costs - costs.mean(), rng.random(5000) < 0.1)
+        if quality := measure(rows, noise, rng)[0]:
+            ties.append(quality.headline.value == pytest.approx(quality.headline.baseline))
+    assert len(ties) >= 25 and np.mean(ties) >= 0.85
+
+
+def test_a_model_that_never_says_yes_is_as_accurate_as_the_baseline():
+    rng = np.random.default_rng(20)
+    rows = Rows(
+        rng.normal(-5, 1, (3000, 1)), 1.0 * (rng.random(3000) < 0.04), rng.random(3000) < 0.1
+    )
+    fit = Fit(identity(Loss("binary")), np.zeros((1, 1)), 3000, np.array([-3.2]), 0.2)
+    accuracy = measure(rows, fit=fit)[0].measures[-1]
+    assert accuracy.value == accuracy.baseline == pytest.approx(1 - rows.y[rows.holdout].mean())
 
 
 def test_a_rare_outcome_is_measured_against_its_true_baseline():

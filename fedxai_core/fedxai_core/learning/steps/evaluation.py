@@ -9,10 +9,12 @@ import numpy as np
 
 from fedxai_core import limits
 from fedxai_core.codec import Floats
+from fedxai_core.formats import figure
 from fedxai_core.learning.base import Ask, Context, Fit, Learner, Sums
 from fedxai_core.learning.steps.leakage import (
     FALSE_POSITIVES,
     Histogram,
+    Z,
     measure_leakage,
     resolves_tpr,
 )
@@ -90,8 +92,8 @@ def caveats(quality: Quality | None) -> tuple[str, ...]:
     """What the error does not count."""
     if quality and quality.cap:
         return (
-            f"In the {quality.headline.label}, no row counts as more than {quality.cap:.3g}. Few "
-            "are further off than that, and the noise hides how far.",
+            f"In the {quality.headline.label}, no row counts as more than "
+            f"{figure(quality.cap, 3)}. Few are further off than that, and the noise hides how far.",
         )
     if quality and quality.left_out:
         return (
@@ -212,9 +214,17 @@ def _quality(
         # A cap of four times the usual error lies in the tail, whose shape then shows how far.
         seen, far = max(beyond, noise), model.value < 1 / 4**2 and not loss.categorical
         unseen = (_excess(halfway / seen) if far else 0.5) * seen / float(sides[0].sum()) * capped
-        variance = model.variance + unseen**2
+        variance, allowed = model.variance + unseen**2, beyond > 2 * noise
         # Noise must not pass a model off as perfect, so the figure is at least one deviation of it.
-        model = Figure(max(model.value + unseen * (beyond > 2 * noise), variance**0.5), variance)
+        model = Figure(max(model.value + unseen * allowed, variance**0.5), variance)
+        if not loss.categorical:
+            # The same rows lie beyond the baseline's cap, which may have counted more of them.
+            trained, ratio = float(sides[0].sum()), (cap / query.caps[1]) ** 2
+            extra = max(0.0, unseen * ratio - seen / trained * (1 - ratio)) * allowed
+            lead = baseline.value + extra - model.value * ratio
+            # A difference that the noise explains is neither a win nor a loss.
+            lead *= abs(lead) > Z * math.hypot(sums.noise[1] * ratio, sums.noise[2]) / trained
+            baseline = Figure(model.value * ratio + lead, baseline.variance)
     elif rows < ROW_FLOOR * sampling.repeats:
         return None
     deviance = Figure(model.value * cap**2, model.variance * cap**4)
@@ -230,6 +240,7 @@ def _quality(
     if loss.categorical:
         right = sampling.mean(sums.values[3], sums.noise[3])
         commonest = float(_shares(loss, query.baseline).max())
+        commonest = commonest if noise else sampling.mean(sums.values[-1], 0.0).value
         measures.append(Measure("accuracy", max(0.0, right.value), right.margin, commonest))
     return Quality(
         rows,

@@ -86,7 +86,9 @@ def _axis(index: int, marginal: Marginal, peaks: list[float]) -> Axis:
 def shares_of(axis: Axis, marginal: Marginal) -> Floats:
     """The part of the rows that belongs most to each set."""
     if axis.levels:
-        present = np.append(marginal.shares, max(0, 1 - marginal.shares.sum()))
+        # Each share is rounded by up to a hundredth of itself, so less than that is nobody.
+        other = 1 - marginal.shares.sum()
+        present = np.append(marginal.shares, other * (other > 0.01))
     else:
         values, weights = marginal.sample()
         sets = strongest(axis, np.broadcast_to(values[:, None], (len(values), axis.input + 1)))
