@@ -93,7 +93,8 @@ def caveats(quality: Quality | None) -> tuple[str, ...]:
     if quality and quality.cap:
         return (
             f"In the {quality.headline.label}, no row counts as more than "
-            f"{figure(quality.cap, 3)}. Few are further off than that, and the noise hides how far.",
+            f"{figure(quality.cap, 3)}. Few are further off than that, and the noise hides "
+            "how far.",
         )
     if quality and quality.left_out:
         return (

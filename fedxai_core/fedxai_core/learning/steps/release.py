@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedxai_core.codec import Floats
-from fedxai_core.learning.base import Learner
+from fedxai_core.learning.base import Learner, Sums
 from fedxai_core.learning.steps.scale import Scale
 from fedxai_core.learning.steps.solver import Solver
 from fedxai_core.learning.steps.target import FENCE, Target
@@ -57,9 +57,17 @@ def mean_share(target: Target, scale: Scale, noise: float) -> float:
     twentieth of itself or of the deviation, if that can be had."""
     if not (noise and target.heavy):
         return 0.0
+    size, clip = _mean_and_clip(target, scale, noise)
+    return min(_MOST_MEAN_SHARE, max(0.01, (20 * noise * clip / (scale.rows * size)) ** 2))
+
+
+def _mean_and_clip(target: Target, scale: Scale, noise: float) -> tuple[float, float]:
+    """The size of a heavy target's mean, and where to clip its residuals. The tail goes on beyond
+    where it shows, so the clip follows it for as long as the noise stays near a twentieth."""
     mean = float(target.unit[0] if target.loss.outcome == "amount" else abs(target.constant[0]))
     size = min(max(mean, target.deviation**2 / target.reach), target.deviation)
-    return min(_MOST_MEAN_SHARE, max(0.01, (20 * noise * target.reach / (scale.rows * size)) ** 2))
+    affordable = 0.07 * size * scale.rows * math.sqrt(_MOST_MEAN_SHARE) / noise
+    return size, max(target.reach, min(8 * target.reach, affordable))
 
 
 def release(
@@ -97,13 +105,11 @@ def release(
     sums = yield scale.ask(query, STEP, _CHECK_SHARE + spare)
 
     rows = float(solver.rows.sum())
-    shifts = [
-        _shift(target, sums.values[i], sums.noise[i], sums.values[count + i], rows)
-        for i in range(count)
-    ]
+    shifts = [_shift(target, sums, i, count + i, rows) for i in range(count)]
     # Each candidate's deviance on fresh rows once it is calibrated, less that of the first.
     deviance = -np.cumsum([0.0, *(gain.item() for gain in sums.values[2 * count :])])
-    deviance -= [rows * target.unit @ shift**2 for shift in shifts]
+    if not solver.noise:  # with it, the square of a shift is mostly that of its noise
+        deviance -= [rows * target.unit @ shift**2 for shift in shifts]
     deviance += 2 * solver.repeats * dispersions[-1] * np.array(parameters)
     doubt = np.cumsum([0, *np.square(sums.noise[2 * count :])])
     if count > 1:
@@ -128,10 +134,10 @@ def calibrate(
 ) -> Learner[Floats]:
     """The shift of the scores after which predictions average what the targets do. A residual
     is clipped only where the target ends, so that rare large values keep their weight."""
-    clip = target.reach * (1 if noise else _EXACT_RANGE)
+    clip = _mean_and_clip(target, scale, noise)[1] if noise else target.reach * _EXACT_RANGE
     query = Contest((predictor,), (clip,), (_largest_curvature(target, noise),), (), target.fence)
     sums = yield scale.ask(query, STEP, share)
-    return _shift(target, sums.values[0], sums.noise[0], sums.values[1], scale.rows)
+    return _shift(target, sums, 0, 1, scale.rows)
 
 
 def _largest_curvature(target: Target, noise: float) -> float:
@@ -140,13 +146,18 @@ def _largest_curvature(target: Target, noise: float) -> float:
     return float(target.unit[0]) * (16 if noise else _EXACT_RANGE)
 
 
-def _shift(target: Target, total: Floats, noise: float, curvature: Floats, rows: float) -> Floats:
-    """Newton's step, less the part that noise could explain (James and Stein's estimator)."""
-    residual = total.ravel()
-    residual = residual * max(
-        0, 1 - len(residual) * noise**2 / max(float(residual @ residual), 1e-300)
+def _shift(target: Target, sums: Sums, residuals: int, curvatures: int, rows: float) -> Floats:
+    """Newton's step from those two blocks, less the part that noise could explain (James and
+    Stein's estimator). A noisy curvature is drawn towards the constant model's."""
+    residual, noise, usual = (
+        sums.values[residuals].ravel(),
+        sums.noise[residuals],
+        rows * target.unit,
     )
-    step: Floats = residual / np.maximum(curvature.ravel(), rows * target.unit / 8)
+    kept = max(0, 1 - len(residual) * noise**2 / max(float(residual @ residual), 1e-300))
+    trust = 1 / (1 + (4 * sums.noise[curvatures] / usual) ** 2)
+    curvature = usual + trust * (sums.values[curvatures].ravel() - usual)
+    step: Floats = kept * residual / np.maximum(curvature, usual / 8)
     if target.loss.outcome == "number":
         return step
     # For a rate this is exact: the logarithm of the observed total over the predicted one.

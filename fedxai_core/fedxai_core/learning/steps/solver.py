@@ -297,7 +297,9 @@ class Solver:
         back, tracker = np.linalg.pinv(self.whitening), self._tracker
         curvatures = self._curvatures[:, None, None]
         moved = (self.weights - self._tracked) @ back.T * curvatures / np.sqrt(unit)
-        tracker.observe(moved, gradients, (noise * gains) ** 2, bool(query.gram_share))
+        # A heavy number's gradient changes with the clip, which would be taken for curvature.
+        settled = bool(query.gram_share) or (self.target.heavy and self.loss.outcome == "number")
+        tracker.observe(moved, gradients, (noise * gains) ** 2, settled)
         # The gradient's covariance, from the sampling of rows and from the noise.
         covariance = dispersion * tracker.curvature + tracker.covariance
         slopes = tracker.curvature @ back
