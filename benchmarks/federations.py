@@ -14,7 +14,7 @@ import psutil
 
 from fedxai import Federation
 from fedxai_core.tables import read_table
-from fedxai_core.tables.offering import catalogue_for_file
+from fedxai_core.tables.drafting.catalogue import catalogue_for_file
 from fedxai_services.config import catalogue_yaml
 from fedxai_services.simulation.local import LocalFederation
 

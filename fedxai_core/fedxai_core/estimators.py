@@ -24,9 +24,9 @@ from fedxai_core.limits import ROW_FLOOR
 from fedxai_core.model.rules import Inference, RuleBase
 from fedxai_core.schema import Column, Rows, Schema, fold
 from fedxai_core.spec import JobSpec, RuleOptions
-from fedxai_core.tables.draft import column_for
+from fedxai_core.tables.drafting.schema import column_for
+from fedxai_core.tables.findings import inputs_to_predict
 from fedxai_core.tables.memory import table_of
-from fedxai_core.tables.review import inputs_to_predict
 from fedxai_core.tables.table import Table
 
 _AS_NUMBERS: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}

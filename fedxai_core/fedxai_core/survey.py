@@ -12,7 +12,7 @@ from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import aligned, figure, labelled, plural
 from fedxai_core.offer import Kind, Offer, OfferedColumn
 from fedxai_core.schema import Column, fold
-from fedxai_core.tables.drafter import in_order
+from fedxai_core.tables.drafting.levels import in_order
 
 
 class SharedColumn(Value, frozen=True):

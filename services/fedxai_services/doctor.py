@@ -19,7 +19,7 @@ from fedxai_core.formats import plural
 from fedxai_core.offer import Slots
 from fedxai_core.schema import Schema
 from fedxai_core.spec import JobSpec
-from fedxai_core.tables.offering import shortcomings
+from fedxai_core.tables.findings import shortcomings
 from fedxai_proto import PROTOCOL
 from fedxai_proto.v1 import fedxai_pb2 as pb
 from fedxai_proto.v1.fedxai_pb2_grpc import FederationStub

@@ -135,8 +135,8 @@ class Model(Value, frozen=True, kw_only=True):
         Path(path).write_bytes(encode_model(self))
 
     def _inputs(self, data: object) -> Floats:
+        from fedxai_core.tables.findings import inputs_to_predict
         from fedxai_core.tables.memory import as_table
-        from fedxai_core.tables.review import inputs_to_predict
 
         return inputs_to_predict(as_table(data, self.schema), self.schema)[0]
 

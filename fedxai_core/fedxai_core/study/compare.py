@@ -21,7 +21,7 @@ from fedxai_core.model.file import Estimate
 from fedxai_core.schema import Column, fold, sources_of
 from fedxai_core.study.document import Document, Record, cells_of
 from fedxai_core.study.summary import Figures, Summary, figure_text
-from fedxai_core.tables.review import reading
+from fedxai_core.tables.findings import reading
 from fedxai_core.tables.table import Table
 
 # Pairs of a factor, and the most of the site's values that may lie beyond the overall median.

@@ -22,7 +22,7 @@ from fedxai_core.model.intervals import COVERAGE
 from fedxai_core.model.quality import Measure
 from fedxai_core.schema import Rows, sources_of
 from fedxai_core.study.document import Document, Record, cells_of, estimate, estimate_text
-from fedxai_core.tables.review import inputs_to_predict
+from fedxai_core.tables.findings import inputs_to_predict
 from fedxai_core.tables.table import Table
 
 _MOST_BANDS, _ROWS_PER_BAND = 10, 50

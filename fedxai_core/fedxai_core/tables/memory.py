@@ -12,9 +12,8 @@ import numpy as np
 from fedxai_core.errors import require
 from fedxai_core.schema import Schema, fold, sources_of
 from fedxai_core.tables.cells import Cells
-from fedxai_core.tables.layout import with_date_order
 from fedxai_core.tables.numbers import is_number
-from fedxai_core.tables.table import Table
+from fedxai_core.tables.table import Table, with_date_order
 
 
 def table_of(data: Any, names: Iterable[Any] | None = None) -> Table:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,11 @@ from numpy.typing import NDArray
 from fedxai_core.codec import Bools, Floats
 from fedxai_core.derived import values_of
 from fedxai_core.errors import FedxaiError, require
+from fedxai_core.formats import plural
 from fedxai_core.schema import Column, Rows, Schema, fold, sources_of
 from fedxai_core.tables.cells import Cells, Indices
+from fedxai_core.tables.dates import DAY_FIRST, MONTH_FIRST, orders_of
+from fedxai_core.tables.options import DateOrder, is_clear
 
 
 class Table:
@@ -102,3 +106,27 @@ class Table:
     def take(self, which: Indices) -> "Table":
         columns = {name: self[name][which] for name in self.columns}
         return Table(columns, self.source, self.dialect)
+
+
+def with_date_order(
+    columns: Sequence[Cells], order: DateOrder | None = None
+) -> tuple[list[Cells], str]:
+    """The columns in the given order of dates, or else in the one that rows with a date such as
+    31/01/2024 show. With them comes a doubt, if those rows are few or disagree."""
+    doubt = ""
+    fits = [] if order else [o[c.codes] for c in columns if (o := orders_of(c.words)).any()]
+    if fits:
+        days, months, either = (
+            np.any([column == fit for column in fits], axis=0)
+            for fit in (DAY_FIRST, MONTH_FIRST, DAY_FIRST + MONTH_FIRST)
+        )
+        fewer, more = sorted((int(days.sum()), int(months.sum())))
+        if more and is_clear(more, fewer, 0):
+            order = "day-first" if days.sum() > fewer else "month-first"
+        if more and not is_clear(more, fewer, int((either & ~days & ~months).sum())):
+            doubt = (
+                f"the day comes first in {plural(days.sum(), 'row')} and the month in "
+                f"{months.sum():,}, which does not settle dates such as 01/02/2024: set dates to "
+                "day-first or month-first"
+            )
+    return [replace(cells, dates=order) for cells in columns], doubt

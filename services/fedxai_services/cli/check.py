@@ -13,7 +13,7 @@ from fedxai_services.cli.spec import EachRow
 if TYPE_CHECKING:
     from fedxai_core.schema import Column, Schema
     from fedxai_core.tables import ReadOptions, Table
-    from fedxai_core.tables.review import Reading
+    from fedxai_core.tables.findings import Reading
 
 File = Annotated[Path | None, typer.Argument(metavar="FILE", help="A file of rows.")]
 Config = Annotated[
@@ -132,8 +132,8 @@ def _draft_catalogue(
     table: "Table", from_database: bool, person: str | None, each_row: bool, out: Path
 ) -> _Checked:
     from fedxai_core.errors import require
-    from fedxai_core.tables.draft import find_person_column
-    from fedxai_core.tables.offering import catalogue_for_file, draft_catalogue
+    from fedxai_core.tables.drafting.catalogue import catalogue_for_file, draft_catalogue
+    from fedxai_core.tables.persons import find_person_column
     from fedxai_core.tables.write import dialect_of_copy
     from fedxai_services.config import catalogue_yaml
 
@@ -166,14 +166,14 @@ def _check_for_job(
 ) -> _Checked:
     from fedxai_core.codec import to_json
     from fedxai_core.schema import Schema, sources_of
-    from fedxai_core.tables import Draft, draft_schema, review
+    from fedxai_core.tables import Draft, draft_schema, findings
     from fedxai_services.config import load
 
     draft = Draft([], "", [], []) if file else draft_schema([table], target, person=person)
     schema = load(file, Schema) if file else draft.schema
     columns = sources_of(schema.columns)
     table.require_for_owner([column.name for column in columns])
-    warnings = review.warnings(table, schema, () if person else draft.ids)
+    warnings = findings.warnings(table, schema, () if person else draft.ids)
     if out:
         out.write_bytes(to_json(schema))
     saved = "Save a client's catalogue with --catalogue-out, or a job's schema with --schema-out"
@@ -188,7 +188,7 @@ def _check_under(
     from fedxai_core.codec import to_json
     from fedxai_core.errors import require
     from fedxai_core.formats import labelled, plural
-    from fedxai_core.tables.offering import shortcomings
+    from fedxai_core.tables.findings import shortcomings
     from fedxai_services.client.source import load_rows, with_causes
     from fedxai_services.config import Data, load_catalogue, load_data
 
@@ -208,9 +208,9 @@ def _check_under(
 def _print_checked(table: "Table", checked: _Checked, as_json: bool) -> None:
     from fedxai_core.codec import to_json
     from fedxai_core.formats import labelled, plural
-    from fedxai_core.tables import review
+    from fedxai_core.tables import findings
 
-    readings = [review.reading(table, column) for column in checked.columns]
+    readings = [findings.reading(table, column) for column in checked.columns]
     schema, warnings = checked.schema, checked.warnings
     if PUBLIC not in warnings and schema:
         warnings += [f"{r.complaint} ({plural(r.strange, 'row')})" for r in readings if r.strange]

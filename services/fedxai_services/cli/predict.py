@@ -26,7 +26,7 @@ def inputs_of(table: "Table", model: "Model", row: int | None = None) -> "Floats
     from fedxai_core.explain.concerns import Concern, concerns, excluded, unreadable
     from fedxai_core.explain.wording import filter_text
     from fedxai_core.formats import safe
-    from fedxai_core.tables.review import inputs_to_predict
+    from fedxai_core.tables.findings import inputs_to_predict
 
     x, notes = inputs_to_predict(table, model.schema)[0], list(table.notes)
     for text, rows in unreadable(model, table):

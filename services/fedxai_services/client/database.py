@@ -17,7 +17,7 @@ from fedxai_core.schema import fold
 from fedxai_core.tables import ReadOptions, Table
 from fedxai_core.tables.catalogue import Catalogue
 from fedxai_core.tables.cells import Cells, joined
-from fedxai_core.tables.layout import assemble
+from fedxai_core.tables.files.layout import assemble
 from fedxai_core.tables.load import Loaded, load_blocks
 from fedxai_core.tables.options import DateOrder, Mark
 from fedxai_services.config import Database

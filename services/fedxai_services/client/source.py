@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from fedxai_core.errors import FedxaiError
 from fedxai_core.offer import Slots
 from fedxai_core.tables.catalogue import Catalogue
+from fedxai_core.tables.findings import shortcomings
 from fedxai_core.tables.load import Loaded, load_blocks, load_file
-from fedxai_core.tables.offering import shortcomings
 from fedxai_core.tables.sample import sample_catalogue, sample_table
 from fedxai_services.config import Data, how_to_draft, load_catalogue
 from fedxai_services.logs import log

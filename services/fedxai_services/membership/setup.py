@@ -5,8 +5,9 @@ from pathlib import Path
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.tables import ReadOptions, read_table
 from fedxai_core.tables.catalogue import Catalogue
-from fedxai_core.tables.draft import find_person_column
-from fedxai_core.tables.offering import catalogue_for_file, draft_catalogue, shortcomings
+from fedxai_core.tables.drafting.catalogue import catalogue_for_file, draft_catalogue
+from fedxai_core.tables.findings import shortcomings
+from fedxai_core.tables.persons import find_person_column
 from fedxai_core.tables.write import dialect_of_copy
 from fedxai_security.identity.roster import Identity
 from fedxai_security.policy import Policy

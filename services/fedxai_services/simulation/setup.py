@@ -16,10 +16,11 @@ from fedxai_core.formulas import with_derived
 from fedxai_core.offer import OfferedColumn
 from fedxai_core.schema import Column, Schema, fold, sources_of
 from fedxai_core.spec import JobSpec
-from fedxai_core.tables import ReadOptions, Table, read_table, review
+from fedxai_core.tables import ReadOptions, Table, findings, read_table
 from fedxai_core.tables.catalogue import CatalogueColumn
 from fedxai_core.tables.cells import joined
-from fedxai_core.tables.draft import column_for, draft_schema, find_person_column
+from fedxai_core.tables.drafting.schema import column_for, draft_schema
+from fedxai_core.tables.persons import find_person_column
 from fedxai_core.tables.sample import sample_catalogue, sample_schema
 from fedxai_services.config import convert
 from fedxai_services.job_options import (
@@ -202,7 +203,7 @@ def _draft(
             say(f"  {kind} inputs: {', '.join(names)}")
     notes = [*(note for table in tables for note in table.notes), *drafted.notes]
     if not person:
-        notes += review.repeated_ids(tables[0], drafted.ids)
+        notes += findings.repeated_ids(tables[0], drafted.ids)
     if threshold:
         notes.append(
             f"a level or missing code is listed only if about {threshold.persons:.0f} persons hold "
@@ -224,5 +225,5 @@ def _check(tables: Sequence[Table], spec: JobSpec, person: str | None, say: Say)
             table.rows(schema)[1].any(),
             f"{table.source} has no row with a usable {schema.target.name!r}",
         )
-        for warning in review.warnings(table, schema):
+        for warning in findings.warnings(table, schema):
             say(f"Warning: {f'{table.source}: ' if len(tables) > 1 else ''}{warning}")

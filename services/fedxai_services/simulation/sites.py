@@ -14,8 +14,8 @@ from fedxai_core.schema import Column
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables import Table
 from fedxai_core.tables.catalogue import Catalogue, CatalogueColumn, Dialect, round_figure
-from fedxai_core.tables.drafter import persons_of
 from fedxai_core.tables.memory import table_of
+from fedxai_core.tables.persons import persons_of
 from fedxai_core.tables.write import dialect_of_copy, write_text
 from fedxai_services.config import catalogue_yaml
 from fedxai_services.simulation.local import Settings

@@ -24,7 +24,7 @@ import numpy as np
 from fedxai_core.codec import Ints
 from fedxai_core.schema import fold
 from fedxai_core.spec import JobSpec
-from fedxai_core.tables.profile import Votes
+from fedxai_core.tables.drafting.kinds import Candidates
 from fedxai_security.privacy import noise
 from fedxai_security.privacy.accounting import schema_budget
 
@@ -39,12 +39,12 @@ HOLDER, NEIGHBOUR = 0.8, 0.6
 _SOME_NEIGHBOURS = 4.3
 
 
-def level_counts(votes: Votes, persons: Ints) -> Ints:
-    rows = np.flatnonzero(votes.held >= 0)
+def level_counts(candidates: Candidates, persons: Ints) -> Ints:
+    rows = np.flatnonzero(candidates.held >= 0)
     rows = rows[np.argsort(persons[rows], kind="stable")]
     rows = rows[np.arange(len(rows)) - np.searchsorted(persons[rows], persons[rows]) < MOST_ROWS]
-    counts = np.zeros(len(votes.spellings), np.int64)
-    np.add.at(counts, votes.held[rows], PERSON // np.bincount(persons[rows])[persons[rows]])
+    counts = np.zeros(len(candidates.spellings), np.int64)
+    np.add.at(counts, candidates.held[rows], PERSON // np.bincount(persons[rows])[persons[rows]])
     return counts
 
 
@@ -65,7 +65,7 @@ class NoisyThreshold:
         self.share = self.persons = 0.0
 
     def __call__(
-        self, levels: Sequence[Votes], codes: Sequence[Votes], persons: Ints
+        self, levels: Sequence[Candidates], codes: Sequence[Candidates], persons: Ints
     ) -> list[list[str]]:
         assert not self.share, "it is paid for once"
         self.share = min(_LARGEST_SHARE, _SHARE_PER_COLUMN * (len(levels) + 1))
@@ -79,16 +79,18 @@ class NoisyThreshold:
             return self._add_noise(counts, deviation) if len(counts) else counts
 
         lists = []
-        for votes in levels:
-            counted = np.flatnonzero(counts := level_counts(votes, persons))
+        for candidates in levels:
+            counted = np.flatnonzero(counts := level_counts(candidates, persons))
             totals = noised(counts[counted])
             passing = counted[np.argsort(-totals)][: np.count_nonzero(totals > least)]
             spellings: dict[str, str] = {}
             for place in passing:
-                spellings.setdefault(fold(votes.spellings[place]), votes.spellings[place])
+                spellings.setdefault(fold(candidates.spellings[place]), candidates.spellings[place])
             lists.append(list(spellings.values()))
         # Each is a column's place, and a code's.
-        pairs = [(n, c) for n, votes in enumerate(codes) for c in range(len(votes.spellings))]
+        pairs = [
+            (n, c) for n, candidates in enumerate(codes) for c in range(len(candidates.spellings))
+        ]
         holders = noised(shared_counts([persons[codes[n].held == c] for n, c in pairs], HOLDER))
         common = [(n, codes[n].spellings[c]) for n, c in compress(pairs, holders > HOLDER * least)]
         near = noised(shared_counts([persons[codes[n].near(c)] for n, c in common], NEIGHBOUR))

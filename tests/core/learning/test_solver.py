@@ -12,7 +12,7 @@ from fedxai_core.learning.steps.tracking import Tracker
 from fedxai_core.model.designs import LocalLinear
 from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec, RuleOptions
-from fedxai_core.tables.draft import column_for
+from fedxai_core.tables.drafting.schema import column_for
 from fedxai_core.tables.memory import table_of
 from tests.security.privacy.asked import SCHEMAS, ordinary_rows
 

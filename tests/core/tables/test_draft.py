@@ -3,7 +3,7 @@ import pytest
 
 from fedxai_core.errors import FedxaiError
 from fedxai_core.schema import Column
-from fedxai_core.tables import Table, draft_schema, review
+from fedxai_core.tables import Table, draft_schema, findings
 from fedxai_core.tables.cells import Cells
 
 ROWS = 120
@@ -23,7 +23,7 @@ def table(**columns):
 def warnings(**columns):
     rows = table(**columns)
     draft = draft_schema([rows], "y")
-    return review.warnings(rows, draft.schema, draft.ids)
+    return findings.warnings(rows, draft.schema, draft.ids)
 
 
 @pytest.mark.parametrize(

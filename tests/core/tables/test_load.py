@@ -15,8 +15,8 @@ from numpy.testing import assert_array_equal
 from fedxai_core.errors import FedxaiError
 from fedxai_core.tables import lines
 from fedxai_core.tables.catalogue import Catalogue, CatalogueColumn, Dialect
+from fedxai_core.tables.findings import shortcomings
 from fedxai_core.tables.load import load_file
-from fedxai_core.tables.offering import shortcomings
 
 NAN = np.nan
 COLUMNS = (

@@ -11,9 +11,9 @@ from fedxai_core.codec import to_json
 from fedxai_core.errors import FedxaiError
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables import ReadOptions
+from fedxai_core.tables.drafting.kinds import Candidates
 from fedxai_core.tables.load import load_file
 from fedxai_core.tables.memory import table_of
-from fedxai_core.tables.profile import Votes
 from fedxai_core.tables.sample import sample_schema
 from fedxai_security.privacy.accounting import cost_of, rho_of
 from fedxai_security.privacy.job_rows import private_rows
@@ -79,10 +79,10 @@ def test_no_and_yes_cost_nothing_however_rare(tmp_path):
 def test_a_person_moves_the_counts_by_at_most_the_stated_sensitivity(rows):
     def counts(rows):
         persons, *held = rows.T
-        votes = [Votes(list("abcd"), column) for column in held]
+        candidates = [Candidates(list("abcd"), column) for column in held]
         groups = [persons[column == code] for column in held[1:] for code in range(4)]
         codes = [shared_counts(groups, weight) for weight in (HOLDER, NEIGHBOUR)]
-        return np.concatenate([level_counts(votes[0], persons), *codes])
+        return np.concatenate([level_counts(candidates[0], persons), *codes])
 
     rows = np.array(rows)
     moved = counts(rows) - counts(rows[rows[:, 0] != rows[0, 0]])
@@ -94,7 +94,7 @@ def test_the_noise_and_the_threshold_are_those_that_the_share_pays_for():
     spec = JobSpec(sample_schema())
     threshold = NoisyThreshold(spec, lambda counts, scale: drawn.append(scale) or counts)
     held = np.repeat([0, 1], [70, 90])
-    assert threshold([Votes(["few", "many"], held)], [], np.arange(160)) == [["many"]]
+    assert threshold([Candidates(["few", "many"], held)], [], np.arange(160)) == [["many"]]
     deviation = drawn[0] / PERSON
     assert 2 / (2 * deviation**2) == pytest.approx(threshold.share * rho_of(3, 1e-6))
     assert 100 * math.exp(-(((threshold.persons - 1) / deviation) ** 2) / 2) <= spec.delta / 10

@@ -1,4 +1,4 @@
-"""A first schema, from rows that are at hand. No bounds come from the rows."""
+"""Proposes a job's schema from rows that are at hand. No bounds come from the rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,16 +9,16 @@ from fedxai_core import limits
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.schema import Column, Outcome, Schema, fold
 from fedxai_core.tables.cells import Cells, joined
-from fedxai_core.tables.drafter import (
+from fedxai_core.tables.drafting.kinds import Profile, Unusable
+from fedxai_core.tables.drafting.levels import (
     FIXED_MARKERS,
-    Drafter,
+    ColumnList,
     Threshold,
-    held_by,
+    common_levels,
     in_order,
-    pair_of,
-    persons_of,
+    yes_no_levels,
 )
-from fedxai_core.tables.profile import Profile, Unusable, names_persons, repeats
+from fedxai_core.tables.persons import persons_of
 from fedxai_core.tables.table import Table
 
 
@@ -39,14 +39,6 @@ class Draft:
         return Schema(label, tuple(column for column in self.columns if column is not label))
 
 
-def find_person_column(tables: Sequence[Table]) -> str | None:
-    """A column that is named like a person's id, and that repeats within a table."""
-    for name in filter(names_persons, tables[0].columns):
-        if all(name in table for table in tables) and any(repeats(t[name]) for t in tables):
-            return name
-    return None
-
-
 def column_for(name: str, cells: Cells, *, category: bool = False) -> Column:
     """How to read a column that the caller has chosen, perhaps as a `category`. Its name plays no
     part."""
@@ -58,7 +50,7 @@ def column_for(name: str, cells: Cells, *, category: bool = False) -> Column:
     category |= cells.kind == "category"
     if not (words or category or profile.is_padded or _are_codes(profile)):
         return column
-    levels = held_by(profile.levels, np.arange(len(cells)), 1)[: limits.LEVELS]
+    levels = common_levels(profile.levels, np.arange(len(cells)), 1)[: limits.LEVELS]
     return Column(name, in_order(levels), missing=profile.markers)
 
 
@@ -66,7 +58,7 @@ def _are_codes(profile: Profile) -> bool:
     return bool(profile.text.any()) and profile.is_code
 
 
-def _add_target(drafter: Drafter, profile: Profile, outcome: Outcome | None) -> tuple[str, ...]:
+def _add_target(listing: ColumnList, profile: Profile, outcome: Outcome | None) -> tuple[str, ...]:
     """Returns its levels if they are a pair from the fixed list."""
     name, as_number = profile.name, Column(profile.name)
     require(profile.known, f"the target {name!r} is empty: name another with --target")
@@ -74,16 +66,16 @@ def _add_target(drafter: Drafter, profile: Profile, outcome: Outcome | None) -> 
     if outcome in ("number", "amount"):
         numbers = np.isfinite(profile.cells.read(as_number)).sum()
         require(numbers > profile.known / 2, f"the target {name!r} does not hold numbers")
-    elif pair := pair_of(profile):
+    elif pair := yes_no_levels(profile):
         return pair
     numeric = len(profile.numbers) > profile.known / 2 and profile.cells.kind != "category"
     try:
         is_number = outcome in ("number", "amount") or (numeric and outcome is None)
-        drafter.add(profile, "number" if is_number else "category")
+        listing.add(profile, "number" if is_number else "category")
     except Unusable as reason:
         raise FedxaiError(f"the target {name!r} is not usable, as {reason}") from None
     if profile.is_constant:
-        drafter.notes.append(f"{name}: the target is constant")
+        listing.notes.append(f"{name}: the target is constant")
     return ()
 
 
@@ -127,8 +119,8 @@ def draft_schema(
             raise Unusable("it is blank wherever there is a target")
         return profile
 
-    drafter = Drafter(persons[kept], limits.ROW_FLOOR, threshold)
-    pair = _add_target(drafter, aim := profile_of(plain), outcome) if plain else ()
+    listing = ColumnList(persons[kept], limits.ROW_FLOOR, threshold)
+    pair = _add_target(listing, aim := profile_of(plain), outcome) if plain else ()
     wanted = dict.fromkeys(map(fold, (*(inputs or ()), *also)))
     for key in names if inputs is None else wanted:
         if key not in map(fold, special):
@@ -136,27 +128,27 @@ def draft_schema(
                 kind = (profile := profile_of(names[key])).kind(wanted=key in wanted)
                 if profile.is_constant:
                     raise Unusable("it is constant")
-                drafter.add(profile, kind)
+                listing.add(profile, kind)
             except Unusable as reason:
                 require(key not in wanted, f"the input {names[key]!r} is not usable, as {reason}")
-                drafter.leave_out(names[key], reason)
+                listing.leave_out(names[key], reason)
     if exposure:
         cells = joined([table[exposure] for table in tables])
-        drafter.add(Profile(names[fold(exposure)], cells[kept]), "number")
-    columns = drafter.columns(limits.FEATURES + bool(exposure), plain)
+        listing.add(Profile(names[fold(exposure)], cells[kept]), "number")
+    columns = listing.columns(limits.FEATURES + bool(exposure), plain)
     if pair and threshold:
         columns.append(Column(plain, pair, missing=FIXED_MARKERS))
     elif pair:
-        spelt = {fold(level): level for level in held_by(aim.levels, persons[kept], 1)}
+        spelt = {fold(level): level for level in common_levels(aim.levels, persons[kept], 1)}
         columns.append(Column(plain, tuple(spelt.get(p, p) for p in pair), missing=aim.markers))
     listed = not plain or any(c.name == plain and len(c.levels) != 1 for c in columns)
     require(listed, f"fewer than two levels of the target {plain!r} are common enough")
     width = sum(c.width for c in columns if fold(c.name) not in map(fold, special))
-    require(width, f"no column besides the target is usable. {'; '.join(drafter.notes)}")
+    require(width, f"no column besides the target is usable. {'; '.join(listing.notes)}")
     require(
         width <= limits.FEATURES,
         f"{width:,} inputs after encoding is over the limit of {limits.FEATURES}: name fewer "
         "with --inputs, or in a schema",
     )
-    drafter.note_markers(columns)
-    return Draft(columns, plain, drafter.notes, drafter.ids)
+    listing.note_markers(columns)
+    return Draft(columns, plain, listing.notes, listing.ids)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import accumulate, zip_longest
 
 import numpy as np
@@ -12,10 +11,9 @@ from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import plural
 from fedxai_core.schema import fold
 from fedxai_core.tables.cells import Cells, tidy
-from fedxai_core.tables.dates import DAY_FIRST, MONTH_FIRST, orders_of
 from fedxai_core.tables.numbers import LIMIT, is_number
-from fedxai_core.tables.options import DateOrder, ReadOptions, is_clear
-from fedxai_core.tables.table import Table
+from fedxai_core.tables.options import ReadOptions
+from fedxai_core.tables.table import Table, with_date_order
 
 # How many lines are looked at for the separator and the header.
 HEAD_LINES = 200
@@ -77,30 +75,6 @@ def names_in(head: Sequence[Sequence[str]], header: int, width: int) -> list[str
         for name, own, heading in zip(names, above, headings, strict=False)
     ]
     return joined if len(set(map(fold, joined)) - {""}) == filled(joined) else names
-
-
-def with_date_order(
-    columns: Sequence[Cells], order: DateOrder | None = None
-) -> tuple[list[Cells], str]:
-    """The columns in the given order of dates, or else in the one that rows with a date such as
-    31/01/2024 show. With them comes a doubt, if those rows are few or disagree."""
-    doubt = ""
-    fits = [] if order else [o[c.codes] for c in columns if (o := orders_of(c.words)).any()]
-    if fits:
-        days, months, either = (
-            np.any([column == fit for column in fits], axis=0)
-            for fit in (DAY_FIRST, MONTH_FIRST, DAY_FIRST + MONTH_FIRST)
-        )
-        fewer, more = sorted((int(days.sum()), int(months.sum())))
-        if more and is_clear(more, fewer, 0):
-            order = "day-first" if days.sum() > fewer else "month-first"
-        if more and not is_clear(more, fewer, int((either & ~days & ~months).sum())):
-            doubt = (
-                f"the day comes first in {plural(days.sum(), 'row')} and the month in "
-                f"{months.sum():,}, which does not settle dates such as 01/02/2024: set dates to "
-                "day-first or month-first"
-            )
-    return [replace(cells, dates=order) for cells in columns], doubt
 
 
 def assemble(

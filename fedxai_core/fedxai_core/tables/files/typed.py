@@ -13,7 +13,7 @@ from fedxai_core import limits
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.schema import fold
 from fedxai_core.tables.cells import Cells, spell
-from fedxai_core.tables.layout import HEAD_LINES, assemble, find_header, names_in
+from fedxai_core.tables.files.layout import HEAD_LINES, assemble, find_header, names_in
 from fedxai_core.tables.memory import cells_of_column
 from fedxai_core.tables.numbers import find_mark
 from fedxai_core.tables.options import ReadOptions

@@ -9,9 +9,9 @@ from typing import BinaryIO, cast
 
 from fedxai_core import limits
 from fedxai_core.errors import FedxaiError, require
+from fedxai_core.tables.files.typed import read_labelled, read_parquet, read_spreadsheet
 from fedxai_core.tables.options import ReadOptions
 from fedxai_core.tables.table import Table
-from fedxai_core.tables.typed import read_labelled, read_parquet, read_spreadsheet
 
 _AS_FOUND = ReadOptions()
 _LABELLED = {
@@ -62,7 +62,7 @@ def _read(file: BinaryIO, source: str, options: ReadOptions) -> Table:
     # A zip archive (xlsx, ods) or an OLE file (xls).
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return read_spreadsheet(file, source, options)
-    from fedxai_core.tables.text import read_text
+    from fedxai_core.tables.files.text import read_text
 
     _check_size(file)
     file.seek(0)

@@ -8,7 +8,9 @@ from fedxai_core.codec import Floats, Value
 from fedxai_core.errors import require
 from fedxai_core.formats import figure, plural
 from fedxai_core.schema import Column, Rows, Schema, sources_of
-from fedxai_core.tables.profile import repeats
+from fedxai_core.tables.catalogue import Catalogue
+from fedxai_core.tables.load import Loaded
+from fedxai_core.tables.persons import repeats
 from fedxai_core.tables.table import Table
 
 # Correlations are taken on at most this many rows, evenly spaced.
@@ -177,3 +179,36 @@ def _twins(rows: Rows, schema: Schema) -> Iterator[str]:
     names = [name for name, weight in zip(numeric, weights, strict=True) if abs(weight) > 0.01]
     if names and np.std(table[:, :-1] @ weights - table[:, -1]) < 1e-3:
         yield f"{', '.join(names)}: together they give the target away exactly"
+
+
+def shortcomings(catalogue: Catalogue, loaded: Loaded) -> tuple[list[str], list[str]]:
+    """Why the site would add nothing to a job, and lesser warnings. All are for its owner alone."""
+    slots, faults, warnings = loaded.slots, [], []
+    rows = int(slots.filled.sum())
+    if loaded.unparsed:
+        warnings.append(f"left out {plural(loaded.unparsed, 'line')} that cannot be parsed")
+    if loaded.anonymous:
+        warnings.append(f"left out {plural(loaded.anonymous, 'row')} with no person")
+    if not rows:
+        return ["it has no rows"], warnings
+    if loaded.nearly_full:
+        warnings.append(f"{rows:,} of {catalogue.slots:,} slots are taken: raise `slots`")
+    for column, values, strange in zip(
+        catalogue.columns, slots.values, loaded.strange, strict=True
+    ):
+        good = int((values < len(column.levels) if column.levels else np.isfinite(values)).sum())
+        what = "a listed level" if column.levels else f"a {column.kind}"
+        if not good or (strange > good and not column.levels):
+            faults.append(
+                f"{column.name!r} is {what} in {good:,} of {plural(rows, 'row')}: mend the data, "
+                "give the column `spellings` or `missing`, or take it off the catalogue"
+            )
+        elif strange:
+            warnings.append(f"{column.name!r} is not {what} in {plural(strange, 'row')}")
+    if slots.persons is not None:
+        counts = np.unique(slots.persons[:rows], return_counts=True)[1]
+        if (beyond := (counts - slots.offer.rows_per_person).clip(0).sum()) > rows / 10:
+            warnings.append(
+                f"{plural(beyond, 'row')} lie past `rowsPerPerson`: raise it to use them"
+            )
+    return faults, warnings

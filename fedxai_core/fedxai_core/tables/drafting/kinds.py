@@ -13,34 +13,14 @@ from numpy.typing import NDArray
 from fedxai_core.codec import Bools, Floats
 from fedxai_core.limits import ROW_FLOOR
 from fedxai_core.offer import Kind
-from fedxai_core.schema import Column, fold
+from fedxai_core.schema import Column
+from fedxai_core.tables import names
 from fedxai_core.tables.cells import MISSING_WORDS, PADDED, Cells, spell
 from fedxai_core.tables.numbers import LIMIT
 
 _NINES = [10**digits - step for digits in range(2, 10) for step in (1, 0.1, 0.01)]
 MISSING_CODES = np.array([-1, -9, -200, *np.round(_NINES, 2), *-np.round(_NINES, 2)])
 
-# These match a name in lower case, with one space between its words.
-_PERSON = (
-    "subject|subj|patient|pat|pt|person|participant|respondent|customer|cust|client|user|member"
-    "|employee|student|individual|beneficiary"
-)
-_NUMBERED = "( ?(id|#)| (no|nr|nbr|num|number|key|code))"
-_PERSON_NAME = re.compile(
-    rf"(.* )?({_PERSON}){_NUMBERED}|subject|patient|person|participant|(record )?id|pid|usubjid"
-    rf"|(.* )?(mrn|ssn|nhs number|e ?mail)|id ({_PERSON})"
-)
-_ID_NAME = re.compile(
-    rf"(.* )?(uuid|guid|iban|(tele)?phone|tel|fax|mobile){_NUMBERED}?|unnamed \d+|index"
-    rf"|(record|case|row|encounter|visit|account|order|invoice|claim|serial){_NUMBERED}"
-)
-_KEY_NAME = re.compile(r".* id|id .*")
-_CODE_NAME = re.compile(
-    r"(.* )?(icd\d*|diag(nosis)?\d*|dx\d*|zip(code)?\d?|postal|postcode|plz|fips|cpt|drg)( .*)?"
-    r"|(.* )?(code|type)( \d+)?|.* cd"
-)
-_QUANTITY_NAME = re.compile(r"\b(age|n|num|number|count|days|months|years?|time|since|of|per|at)\b")
-_DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|dob)|date .*")
 _TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}|\d\d?:\d\d")
 _AS_DATE = Column("date", date=True)
 _OR_MORE = re.compile(r".*\+$")
@@ -52,7 +32,7 @@ class Unusable(Exception):
 
 
 @dataclass(frozen=True, repr=False)
-class Votes:
+class Candidates:
     """Candidates for a list of levels or codes, and the one that each row holds, or -1. With
     codes come each row's `other` number, which is NaN if it is a candidate."""
 
@@ -68,26 +48,11 @@ class Votes:
         return self.other <= edge if code[0] == "-" else self.other >= edge
 
 
-def _words(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+|#", fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))))
-
-
-def names_persons(name: str) -> bool:
-    return bool(_PERSON_NAME.fullmatch(_words(name)))
-
-
-def repeats(cells: Cells) -> bool:
-    """Whether more than a few stray ids stand on a second row."""
-    labels = cells.labels()[~cells.absent]
-    distinct = len(np.unique_counts(labels).counts)
-    return distinct > 2 and len(labels) - distinct > max(2, distinct / 20)
-
-
 class Profile:
     """`known` counts the cells that are not absent. Fewer than `few` of them are strays."""
 
     def __init__(self, name: str, cells: Cells) -> None:
-        self.name, self.cells, self._words = name, cells, _words(name)
+        self.name, self.cells, self._words = name, cells, names.words_of(name)
         self._present, self._is_number = ~cells.absent, ~np.isnan(cells.numbers)
         self.known, self.numbers = int(self._present.sum()), cells.numbers[self._is_number]
         self.few = 1 if len(cells) < 20 else min(ROW_FLOOR, max(2, len(cells) // 12))
@@ -105,7 +70,7 @@ class Profile:
         return int(self._held[list(map(bool, map(pattern.match, self.cells.keys)))].sum())
 
     @cached_property
-    def levels(self) -> Votes:
+    def levels(self) -> Candidates:
         """Spellings that differ only in case are still apart."""
         cells = self.cells
         plain = self._is_number & (cells.codes == 0)
@@ -113,17 +78,17 @@ class Profile:
         held = np.where(self._present, cells.codes.astype(np.int64), -1)
         held[plain] = len(cells.words) + which
         spelt = replace(Cells.of_numbers(values), kind=cells.kind).texts()
-        return Votes([*cells.words, *spelt], held)
+        return Candidates([*cells.words, *spelt], held)
 
     @cached_property
-    def codes(self) -> Votes:
+    def codes(self) -> Candidates:
         """The cells that hold a number which often stands for no value."""
         held = np.full(len(self.cells), -1, np.int8)
         for place in np.flatnonzero(np.isin(MISSING_CODES, self.values)):
             held[self.cells.numbers == MISSING_CODES[place]] = place
         numbers = self.cells.numbers
         other = np.where(held < 0, numbers, np.nan) if (held >= 0).any() else numbers
-        return Votes(list(map(spell, MISSING_CODES)), held, other)
+        return Candidates(list(map(spell, MISSING_CODES)), held, other)
 
     @property
     def missing_codes(self) -> list[str]:
@@ -166,8 +131,8 @@ class Profile:
         """Numbers that name things, as diagnosis and postal codes do."""
         if self.is_padded or self._matching(_LETTERED) >= max(self.few, self.known / 100):
             return True
-        named = _CODE_NAME.fullmatch(self._words) and not _QUANTITY_NAME.search(self._words)
-        return bool(named or _KEY_NAME.fullmatch(self._words)) and not self._mostly_distinct
+        named = names.CODE.fullmatch(self._words) and not names.QUANTITY.search(self._words)
+        return bool(named or names.KEY.fullmatch(self._words)) and not self._mostly_distinct
 
     @property
     def _mostly_distinct(self) -> bool:
@@ -175,13 +140,15 @@ class Profile:
 
     @property
     def is_id(self) -> bool:
-        if names_persons(self.name) or _ID_NAME.fullmatch(self._words):
+        if names.PERSON.fullmatch(self._words) or names.ID.fullmatch(self._words):
             # A phone that one has or has not is no phone number.
             return len(self.values) + len(self.cells.words) > 3
-        if _KEY_NAME.fullmatch(self._words):
+        if names.KEY.fullmatch(self._words):
             return len(self.values) + len(self.cells.words) > self.known / 5
         if len(self.numbers) < 50 or not self._mostly_distinct or self._whole < 0.95:
             return False
+        if names.MAYBE_ID.fullmatch(self._words):
+            return True
         if self.is_padded or np.mean(np.abs(np.diff(self.numbers)) == 1) > 0.9:
             return True
         low, high = np.quantile(self.numbers, [0.01, 0.99])
@@ -199,7 +166,7 @@ class Profile:
     def is_date(self) -> bool:
         if self.cells.kind == "date":
             return True
-        named = _DATE_NAME.fullmatch(self._words)
+        named = names.DATE.fullmatch(self._words)
         if len(self.numbers) > self.known / 2 and not named:
             return False
         some = self.cells[np.flatnonzero(self._present)[:: self.known // 500 + 1]]
@@ -214,7 +181,7 @@ class Profile:
             return "date"
         if self.is_id and not wanted:
             raise Unusable("it looks like an id")
-        timed = self._matching(_TIME) > self.known / 2 or _DATE_NAME.fullmatch(self._words)
+        timed = self._matching(_TIME) > self.known / 2 or names.DATE.fullmatch(self._words)
         if timed and not wanted:
             raise Unusable("it looks like a time, or a date that needs --dates or a 4-digit year")
         coded = self.cells.kind == "category" or not self.is_numeric or self.is_code

@@ -8,7 +8,7 @@ from fedxai_core.errors import require
 from fedxai_core.formats import plural
 from fedxai_core.schema import fold
 from fedxai_core.tables.cells import Cells
-from fedxai_core.tables.layout import assemble
+from fedxai_core.tables.files.layout import assemble
 from fedxai_core.tables.options import ReadOptions
 from fedxai_core.tables.table import Table
 

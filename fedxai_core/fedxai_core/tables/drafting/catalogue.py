@@ -1,4 +1,4 @@
-"""A first catalogue for a file, and what its owner should know of rows under one."""
+"""Proposes a site's catalogue from its table, for the owner to read and edit."""
 
 import shlex
 from contextlib import suppress
@@ -10,13 +10,13 @@ import numpy as np
 from fedxai_core import limits
 from fedxai_core.codec import digest
 from fedxai_core.errors import FedxaiError, require
-from fedxai_core.formats import plural
 from fedxai_core.schema import fold
 from fedxai_core.tables.catalogue import Catalogue, CatalogueColumn, Dialect, round_figure
-from fedxai_core.tables.drafter import Drafter, held_by, pair_of, persons_of
+from fedxai_core.tables.drafting.kinds import Profile, Unusable
+from fedxai_core.tables.drafting.levels import ColumnList, common_levels, yes_no_levels
+from fedxai_core.tables.findings import duplicates, repeated_ids
 from fedxai_core.tables.load import Loaded, load_blocks, load_file
-from fedxai_core.tables.profile import Profile, Unusable
-from fedxai_core.tables.review import duplicates, repeated_ids
+from fedxai_core.tables.persons import persons_of
 from fedxai_core.tables.table import Table
 
 # The fewest persons behind a level that a drafted catalogue makes public.
@@ -29,21 +29,21 @@ def draft_catalogue(table: Table, person: str | None, read: Dialect) -> tuple[Ca
     persons = persons_of([table], person)
     kept = persons >= 0
     require(kept.any(), f"{table.source} has no rows" + " with a person" * bool(person))
-    drafter = Drafter(persons[kept], OFFER_FLOOR)
+    listing = ColumnList(persons[kept], OFFER_FLOOR)
     for name in table.columns:
         if fold(name) != fold(person or ""):
             try:
                 kind = (profile := Profile(name, table[name][kept])).kind()
                 # As a category, 0 and 1 make a yes-or-no target at every site.
-                if kind == "number" and pair_of(profile):
-                    both = len(held_by(profile.levels, persons[kept], OFFER_FLOOR)) == 2
+                if kind == "number" and yes_no_levels(profile):
+                    both = len(common_levels(profile.levels, persons[kept], OFFER_FLOOR)) == 2
                     kind = "category" if both else kind
-                drafter.add(profile, kind)
+                listing.add(profile, kind)
             except Unusable as reason:
-                drafter.leave_out(name, reason)
-    columns = drafter.columns()
-    require(columns, f"no column is usable. {'; '.join(drafter.notes)}")
-    drafter.note_markers(columns)
+                listing.leave_out(name, reason)
+    columns = listing.columns()
+    require(columns, f"no column is usable. {'; '.join(listing.notes)}")
+    listing.note_markers(columns)
     usual = np.quantile(np.bincount(persons[kept]), 0.95)
     catalogue = Catalogue(
         version=1,
@@ -54,9 +54,9 @@ def draft_catalogue(table: Table, person: str | None, read: Dialect) -> tuple[Ca
         read=read,
         columns=tuple(map(CatalogueColumn.of, columns)),
     )
-    notes = [*table.notes, *drafter.notes]
+    notes = [*table.notes, *listing.notes]
     if not person:
-        notes += [*repeated_ids(table, drafter.ids), *duplicates(table)]
+        notes += [*repeated_ids(table, listing.ids), *duplicates(table)]
     return catalogue, notes
 
 
@@ -90,36 +90,3 @@ def catalogue_for_file(table: Table, person: str | None) -> tuple[Catalogue, lis
 def _digests(loaded: Loaded) -> list[bytes]:
     """Two tables can be compared by these, with only one in memory."""
     return [digest(np.nan_to_num(line + 0.0, nan=np.inf).tobytes()) for line in loaded.slots.values]
-
-
-def shortcomings(catalogue: Catalogue, loaded: Loaded) -> tuple[list[str], list[str]]:
-    """Why the site would add nothing to a job, and lesser warnings. All are for its owner alone."""
-    slots, faults, warnings = loaded.slots, [], []
-    rows = int(slots.filled.sum())
-    if loaded.unparsed:
-        warnings.append(f"left out {plural(loaded.unparsed, 'line')} that cannot be parsed")
-    if loaded.anonymous:
-        warnings.append(f"left out {plural(loaded.anonymous, 'row')} with no person")
-    if not rows:
-        return ["it has no rows"], warnings
-    if loaded.nearly_full:
-        warnings.append(f"{rows:,} of {catalogue.slots:,} slots are taken: raise `slots`")
-    for column, values, strange in zip(
-        catalogue.columns, slots.values, loaded.strange, strict=True
-    ):
-        good = int((values < len(column.levels) if column.levels else np.isfinite(values)).sum())
-        what = "a listed level" if column.levels else f"a {column.kind}"
-        if not good or (strange > good and not column.levels):
-            faults.append(
-                f"{column.name!r} is {what} in {good:,} of {plural(rows, 'row')}: mend the data, "
-                "give the column `spellings` or `missing`, or take it off the catalogue"
-            )
-        elif strange:
-            warnings.append(f"{column.name!r} is not {what} in {plural(strange, 'row')}")
-    if slots.persons is not None:
-        counts = np.unique(slots.persons[:rows], return_counts=True)[1]
-        if (beyond := (counts - slots.offer.rows_per_person).clip(0).sum()) > rows / 10:
-            warnings.append(
-                f"{plural(beyond, 'row')} lie past `rowsPerPerson`: raise it to use them"
-            )
-    return faults, warnings

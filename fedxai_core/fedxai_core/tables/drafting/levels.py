@@ -1,4 +1,4 @@
-"""What drafts of a schema and of a catalogue share: which levels and markers are listed."""
+"""Which levels and missing codes a proposed schema or catalogue lists for each column."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -10,8 +10,7 @@ from fedxai_core.formats import plural
 from fedxai_core.offer import Kind
 from fedxai_core.schema import Column, fold
 from fedxai_core.tables.cells import Cells
-from fedxai_core.tables.profile import Profile, Unusable, Votes
-from fedxai_core.tables.table import Table
+from fedxai_core.tables.drafting.kinds import Candidates, Profile, Unusable
 
 # A private draft lists these in every column, since one cell must not decide what is listed.
 FIXED_MARKERS = ("?", "NA", "N/A", "NaN", "null", "missing", "-", ".", "#N/A")
@@ -21,22 +20,22 @@ _LAST = {yes for _, yes in _PAIRS} | {"t", "ja", "oui", "si", "sí", "pos", "pre
 
 # Takes each category's levels, each number's missing codes, and each row's person, counted from 0.
 # Returns what may be listed, commonest first: a list for each category, then for each number.
-Threshold = Callable[[Sequence[Votes], Sequence[Votes], Ints], list[list[str]]]
+Threshold = Callable[[Sequence[Candidates], Sequence[Candidates], Ints], list[list[str]]]
 
 
-def held_by(votes: Votes, persons: Ints, floor: int) -> list[str]:
+def common_levels(candidates: Candidates, persons: Ints, floor: int) -> list[str]:
     """What `floor` persons or more hold, commonest first, each in its commonest spelling."""
-    held, count = votes.held[votes.held >= 0], len(votes.spellings)
+    held, count = candidates.held[candidates.held >= 0], len(candidates.spellings)
     rows = np.bincount(held, minlength=count)
     first: dict[str, int] = {}
     same = np.zeros(count, np.int64)
     for place in np.argsort(-rows, kind="stable")[: np.count_nonzero(rows)].tolist():
-        same[place] = first.setdefault(fold(votes.spellings[place]), place)
-    pairs = np.sort(persons[votes.held >= 0] * count + same[held])
+        same[place] = first.setdefault(fold(candidates.spellings[place]), place)
+    pairs = np.sort(persons[candidates.held >= 0] * count + same[held])
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
     holders = np.bincount(pairs % max(count, 1), minlength=count)
     order = np.argsort(-holders, kind="stable")[: np.count_nonzero(holders >= floor)]
-    return [votes.spellings[place] for place in order]
+    return [candidates.spellings[place] for place in order]
 
 
 def in_order(levels: Iterable[str]) -> tuple[str, ...]:
@@ -49,7 +48,7 @@ def in_order(levels: Iterable[str]) -> tuple[str, ...]:
     )
 
 
-class Drafter:
+class ColumnList:
     """Collects the columns that are usable, and then lists their levels and codes together."""
 
     def __init__(self, persons: Ints, floor: int, threshold: Threshold | None = None) -> None:
@@ -65,7 +64,7 @@ class Drafter:
 
     def add(self, profile: Profile, kind: Kind) -> None:
         if kind == "category":
-            levels = set(map(fold, held_by(profile.levels, self._persons, self._floor)))
+            levels = set(map(fold, common_levels(profile.levels, self._persons, self._floor)))
             listed = np.array([fold(text) in levels for text in profile.levels.spellings] + [False])
             least = 0.1 if profile.is_code else 0.5
             if listed[profile.levels.held].sum() < least * profile.known:
@@ -80,14 +79,16 @@ class Drafter:
         """At most `room` features in all, for which no level of the column `whole` is cut."""
         categories = [profile for profile, kind in self.chosen if kind == "category"]
         # No and yes come from a fixed list, so a threshold is not paid for them.
-        pairs = {p: list(pair) for p in categories if self._threshold and (pair := pair_of(p))}
+        pairs = {
+            p: list(pair) for p in categories if self._threshold and (pair := yes_no_levels(p))
+        }
         categories = [profile for profile in categories if profile not in pairs]
         numbers = [profile for profile, kind in self.chosen if kind == "number"]
         levels = [profile.levels for profile in categories]
         if self._threshold:
             lists = self._threshold(levels, [p.codes for p in numbers], self._persons)
         else:
-            lists = [held_by(votes, self._persons, self._floor) for votes in levels]
+            lists = [common_levels(candidates, self._persons, self._floor) for candidates in levels]
             lists += [profile.missing_codes for profile in numbers]
         listed = dict(zip(categories + numbers, lists, strict=True)) | pairs
         inputs = [(profile, kind) for profile, kind in self.chosen if profile.name != whole]
@@ -130,19 +131,7 @@ class Drafter:
                 self.notes.append(f"{marker!r} is taken as missing in {where}")
 
 
-def persons_of(tables: Sequence[Table], person: str | None) -> Ints:
-    """Each row's person, counted from 0, or -1 for none. Each table has persons of its own."""
-    if person is None:
-        return np.arange(sum(map(len, tables)))
-    parts, before = [], 0
-    for cells in (table[person] for table in tables):
-        ids, which = np.unique(cells.labels(), return_inverse=True)
-        parts.append(np.where(cells.absent, -1, before + which))
-        before += len(ids)
-    return np.concatenate(parts)
-
-
-def pair_of(profile: Profile) -> tuple[str, ...]:
+def yes_no_levels(profile: Profile) -> tuple[str, ...]:
     """The levels of a column that holds 0 and 1, no and yes or the like, but for strays. They come
     from a fixed list, in lower case."""
     codes = list(map(float, profile.missing_codes))

@@ -16,10 +16,10 @@ import pyarrow as pa
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import plural
 from fedxai_core.parallel import SPAN_ROWS, over_spans
-from fedxai_core.tables.arff import is_arff, read_arff
 from fedxai_core.tables.arrow import cells_of, containing, holds, marked_cells, parse_text
 from fedxai_core.tables.cells import Cells
-from fedxai_core.tables.layout import HEAD_LINES, assemble, filled, find_header, names_in
+from fedxai_core.tables.files.arff import is_arff, read_arff
+from fedxai_core.tables.files.layout import HEAD_LINES, assemble, filled, find_header, names_in
 from fedxai_core.tables.numbers import MARKS, find_mark, is_number
 from fedxai_core.tables.options import ReadOptions
 from fedxai_core.tables.table import Table
