@@ -80,7 +80,7 @@ def test_the_summary_states_the_guarantee_and_each_measure_with_its_margin():
 
     auc = Estimate(0.51, 0.48, 0.54)
     private = text(leakage=Leakage(auc, auc, np.zeros((1, 2))), notes=("3 rows were left out",))
-    assert "7 rules (tsk), trained on about 3,600 rows" in private
+    assert "7 rules (tsk), trained on about 3,600 persons" in private
     assert "epsilon 3, delta 1e-06, per person, even if 1 of 5 clients" in private
     assert "RMSE 2.1 +- 0.12, against 4 for predicting the mean" in private
     assert "AUC 0.510 (95% interval 0.480 to 0.540)" in private and "3 rows were" in private
