@@ -42,6 +42,12 @@ def tidy(text: str) -> str:
     return text if text.strip(",; ") else ""
 
 
+def spellings_of(word: str) -> tuple[str, ...]:
+    """A word without and with a full stop, which make one level unless both are listed."""
+    bare = word.removesuffix(".")
+    return (bare, f"{bare}.") if bare[-2:].isalpha() else (word,)
+
+
 def spell(number: float) -> str:
     return repr(float(number) + 0.0).removesuffix(".0")
 
@@ -52,6 +58,8 @@ def _cell(value: object, mark: Mark) -> tuple[float, str]:
         return (value if math.isfinite(value) else math.nan), ""
     if value is None:
         return math.nan, ""
+    if isinstance(value, np.timedelta64):
+        return float(value / np.timedelta64(1, "D")), ""
     if isinstance(value, timedelta):
         return value / timedelta(days=1), ""
     if isinstance(value, Integral) and not isinstance(value, bool) and abs(int(value)) < 2**53:
@@ -152,15 +160,18 @@ class Cells:
             values = np.where(self.blank, np.nan, len(column.levels))
         elif column.date == (self.kind == "date"):
             values = numbers.copy()
+        elif column.date:
+            values = (numbers := self._days()).copy()
         else:
-            values = self._days() if column.date else np.full(len(self), np.nan)
+            values = np.full(len(self), np.nan)
         # A plain 38 comes last, and so wins over 038.
         for text in sorted(listed, key=lambda text: not PADDED.match(text)):
-            if self.kind == "date":
+            if column.date or self.kind == "date":
                 values[numbers == parse_date(text)] = listed[text]
             elif not LIMIT.match(text):
                 values[numbers == TRUTH.get(fold(text), parse_number(text))] = listed[text]
         by_key = {fold(text): value for text, value in listed.items() if fold(text)}
+        by_key = {other: by_key[key] for key in by_key for other in spellings_of(key)} | by_key
         if by_key and len(self.words) > 1:
             matched = np.array([word in by_key for word in self.keys])[self.codes]
             values = np.where(matched, self._by_word(by_key.get(k, 0) for k in self.keys), values)

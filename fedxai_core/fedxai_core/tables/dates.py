@@ -17,18 +17,22 @@ _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _ISO = re.compile(r"\d{4}-\d\d-\d\d.*|(19|20)\d{6}", re.ASCII)
 _WRITTEN = re.compile(
     r"(\d{1,4}|[a-z]{3,9})([-/. ]+)(\d\d?|[a-z]{3,9})[-/., ]+(\d{1,4})"
-    r"(?:,? (\d\d?):(\d\d)(?::(\d\d))? ?([ap]m)?)?",
+    r"(?:,? (\d\d?):(\d\d)(?::(\d\d)(?:\.\d+)?)? ?([ap]m)?)?",
     re.ASCII,
 )
 # As SAS and Stata write them: 31JAN2024:14:30:00.
 _RUN_TOGETHER = re.compile(r"^(\d\d?)([a-z]{3})(\d{4})[: ]?", re.ASCII)
 _EITHER_WAY = re.compile(r"^(\d\d?)[-/](\d\d?)[-/]\d{4}\b", re.ASCII | re.MULTILINE)
 DAY_FIRST, MONTH_FIRST = 1, 2
+DAY_COUNTS = "Excel, SAS and Stata count days from different starts: save the cells as dates"
+# What databases and spreadsheets store where there is no date.
+NO_DATES = ("0001-01-01", "1753-01-01", "1899-12-30", "1900-01-01", "9999-12-31")
 
 
 @lru_cache(2**16)
 def parse_date(text: str, order: DateOrder | None = None) -> float:
     """NaN if `text` is no date. 01/02/2024 needs `order`; 01.02.2024 has its day first."""
+    text = text.removesuffix(" UTC")
     try:
         moment = datetime.fromisoformat(text) if _ISO.fullmatch(text) else _written(text, order)
         return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) / _DAY

@@ -9,7 +9,9 @@ from fedxai_core.errors import require
 from fedxai_core.formats import figure, plural
 from fedxai_core.schema import Column, Rows, Schema, sources_of
 from fedxai_core.tables.catalogue import Catalogue
+from fedxai_core.tables.dates import DAY_COUNTS
 from fedxai_core.tables.load import Loaded
+from fedxai_core.tables.numbers import is_number
 from fedxai_core.tables.persons import repeats
 from fedxai_core.tables.table import Table
 
@@ -39,7 +41,8 @@ class Reading(Value, frozen=True):
     def complaint(self) -> str:
         kind = "a date" if self.column.date else "a number"
         what = "not a listed level" if self.column.levels else f"not {kind}"
-        return f"{self.column.name}: {self.example!r} in row {self.row} is {what}"
+        why = f". {DAY_COUNTS}" if self.column.date and is_number(self.example or "") else ""
+        return f"{self.column.name}: {self.example!r} in row {self.row} is {what}{why}"
 
 
 def reading(table: Table, column: Column) -> Reading:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedxai_core.errors import require
 from fedxai_core.schema import Schema, fold, sources_of
-from fedxai_core.tables.cells import Cells
+from fedxai_core.tables.cells import Cells, joined
 from fedxai_core.tables.numbers import is_number
 from fedxai_core.tables.table import Table, with_date_order
 
@@ -68,8 +68,9 @@ def cells_of_column(values: Any) -> Cells:
         values = np.fromiter(values, object, len(values))
     if str(getattr(values, "dtype", "")) == "category":
         levels = getattr(values, "cat", values)
-        cells = Cells.of_values([*levels.categories.tolist(), None])[np.asarray(levels.codes)]
-        return replace(cells, kind="category")
+        # The code of a missing value is -1.
+        cells = joined([cells_of_column(levels.categories), Cells.of_values([None])])
+        return replace(cells[np.asarray(levels.codes)], kind="category")
     if not hasattr(values, "isna") and not hasattr(values, "null_count"):
         values = np.asarray(values)
     require(getattr(values, "ndim", 1) == 1, "each column must be a list of values")

@@ -10,8 +10,15 @@ from fedxai_core.tables.options import Mark, is_clear
 
 MARKS: tuple[Mark, Mark] = (".", ",")
 
-# A value at a limit: > 89, <=0.5 or 90+.
-LIMIT = re.compile(r"\s*+(?:[<>≤≥]=?(.*)|([\d.,]++) ?\+\s*$)")
+# A value at a limit: > 89, <=0.5, under 5, 90+ or 90 or older.
+LIMIT = re.compile(
+    r"\s*+(?:(?:=?[<>≤≥≦≧⩽⩾\uff1c\uff1e]=?"
+    r"|(?:over|under|above|below|(?:less|more) than) (?=\d))(.*)"
+    r"|([\d.,]++)(?: ?\+| (?:or|and) (?:more|less|older|over|under|above|below))\s*$)",
+    re.IGNORECASE,
+)
+# As pandas, Python and PostgreSQL write a duration: 2 days 15:00:00.
+_DURATION = re.compile(r"(-?\d{1,9}) days?,? \+?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)", re.ASCII)
 
 _UNIT = "[$€£¥%]? ?"
 _DRESSED = re.compile(
@@ -31,12 +38,15 @@ _TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MAR
 def parse_number(text: str, mark: Mark = ".") -> float:
     """The finite number that `text` spells with that decimal mark, or else NaN.
 
-    A value at a limit, such as > 89, <0.5 or 90+, is that limit.
+    A value at a limit, such as > 89, <0.5 or 90+, is that limit. A duration is in days.
     """
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_TYPESET)
     if limit := LIMIT.match(text):
         text = limit[1] or limit[2] or ""
+    if duration := _DURATION.fullmatch(text):
+        days, hours, minutes, seconds = map(float, duration.groups())
+        return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) / 86_400
     dressed = _DRESSED.fullmatch(text.strip())
     if not dressed or not _BODY[mark].fullmatch(body := dressed["body"].rstrip()):
         return math.nan

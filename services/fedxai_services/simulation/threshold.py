@@ -22,9 +22,9 @@ import msgspec
 import numpy as np
 
 from fedxai_core.codec import Ints
-from fedxai_core.schema import fold
 from fedxai_core.spec import JobSpec
 from fedxai_core.tables.drafting.kinds import Candidates
+from fedxai_core.tables.drafting.levels import level_key
 from fedxai_security.privacy import noise
 from fedxai_security.privacy.accounting import schema_budget
 
@@ -85,7 +85,9 @@ class NoisyThreshold:
             passing = counted[np.argsort(-totals)][: np.count_nonzero(totals > least)]
             spellings: dict[str, str] = {}
             for place in passing:
-                spellings.setdefault(fold(candidates.spellings[place]), candidates.spellings[place])
+                spellings.setdefault(
+                    level_key(candidates.spellings[place]), candidates.spellings[place]
+                )
             lists.append(list(spellings.values()))
         # Each is a column's place, and a code's.
         pairs = [

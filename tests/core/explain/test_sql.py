@@ -99,6 +99,8 @@ def test_cells_are_read_as_predict_reads_them(run):
     cells = {"age": [30, None, -200], "ward": [1, 0, 5]}
     same(run, ward_model(levels=("false", "true")), cells, ["integer", "integer"])
     same(run, ward_model(levels=("score_1", "rule_1")), {"age": [30], "ward": ["score_1"]})
+    cells = {"age": [30] * 5, "ward": ["3", "3+", "East.", "east", "east.."]}
+    same(run, ward_model(levels=("3+", "east")), cells)
 
 
 def test_a_number_or_a_date_that_it_cannot_read_gets_no_prediction(run):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -39,6 +41,9 @@ def warnings(**columns):
         ("contact", [f"0{171000 + 7919 * n}" for n in range(ROWS)], "an id"),
         ("k", [3] * (ROWS - 1) + [4], "constant"),
         ("k", [3], "constant"),
+        ("phone_home", [2000000 + 7919 * n for n in range(ROWS)], "an id"),
+        ("policy_number", [7 * n for n in range(ROWS)], "an id"),
+        ("visit_date", [45000 + 3 * n for n in range(ROWS)], "count days from different starts"),
         ("k", ["same", "SAME"], "constant"),
         ("k", [None, "?"], "empty"),
         ("name", [f"person {n}" for n in range(ROWS)], "too varied"),
@@ -110,6 +115,12 @@ def test_warnings():
         ("diag_1", [410, 250.01, "V57"], Column("diag_1", ("250.01", "410", "V57"))),
         ("area", ["01067", "80331"], Column("area", ("01067", "80331"))),
         ("admission_type_id", [1, 2.0, 3], Column("admission_type_id", ("1", "2", "3"))),
+        ("ward", [1, 2, 3], Column("ward", ("1", "2", "3"))),
+        ("dx_score", [1.5, 2, 3], Column("dx_score")),
+        ("sex", ["male", "female", "female", "female."], Column("sex", ("female", "male"))),
+        ("kids", [1, 2, "3 or more"], Column("kids", ("1", "2", "3 or more"))),
+        ("seen", range(20240101, 20240130), Column("seen", date=True)),
+        ("seen", ["2024-01-31 10:00:00 UTC", "2024-02-01"], Column("seen", date=True)),
         ("number of diagnoses", [1, 2, 3], Column("number of diagnoses")),
         ("seen", ["2024-01-31", "1 Feb 2024"], Column("seen", date=True)),
     ],
@@ -119,7 +130,20 @@ def test_limits_codes_and_dates(name, values, expected):
 
 
 def test_a_value_with_a_limit_is_that_limit():
-    assert Cells.of_values(["> 89", "<0.5", "90+"]).read(Column("x")).tolist() == [89, 0.5, 90]
+    cells = Cells.of_values(["> 89", "<0.5", "90+", "=<5", "≧7", "Under 5", "90 or older"])
+    assert cells.read(Column("x")).tolist() == [89, 0.5, 90, 5, 7, 5, 90]
+
+
+def test_a_duration_in_text_is_in_days():
+    cells = Cells.of_values(["2 days 12:00:00", "1 day, 6:00:00", "-1 days +18:00:00"])
+    assert cells.read(Column("x")).tolist() == [2.5, 1.25, -0.25]
+
+
+def test_a_date_that_stands_for_none_is_missing():
+    rows = table(left=["13/01/2024", "14/01/2024", "31/12/9999"])
+    rows = Table({name: replace(rows[name], dates="day-first") for name in rows.columns})
+    left = draft_schema([rows]).schema.inputs[1]
+    assert left.missing == ("9999-12-31",) and np.isnan(rows.read(left)).sum() == ROWS / 3
 
 
 def test_of_many_codes_the_commonest_are_kept():

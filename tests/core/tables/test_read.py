@@ -41,6 +41,11 @@ VARIANTS = {
     "aligned": ' größe  site    cost\n   1.5  Köln  1200.5\n -2.25  Lyon      30\n ""  "Köln" 7\n',
     "arff": "% a comment\n@RELATION r\n@attribute 'größe' real\n@attribute site {Köln,Lyon}\n"
     "@attribute cost numeric\n@data\n1.5, 'Köln', 1200.5\n% more\n-2.25,Lyon,30\n?,Köln,7\n",
+    "arff with spaces and remarks": "@relation r\n@attribute größe real\n@attribute site string\n"
+    "@attribute cost real\n@data\n1.5\tKöln\t1200.5 % one\n-2.25 'Lyon' 30\n?,Köln,7 % two\n",
+    "aligned with row names": "größe site cost\n1 1.5 Köln 1200.5\n2 -2.25 Lyon 30\n4 NA Köln 7\n",
+    "aligned by numpy": "# größe site cost\n1.5 Köln 1200.5\n-2.25 Lyon 30\nnan Köln 7\n",
+    "a full stop after a level": CLEAN.replace("Lyon", "Lyon."),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no final newline": CLEAN[:-1],
@@ -219,3 +224,17 @@ def test_no_one_line_decides_the_separator_or_the_encoding(read):
     for usual, other in (("utf-8", "cp1252"), ("cp1252", "utf-8")):
         with pytest.raises(FedxaiError, match="set encoding"):
             read(CLEAN.encode(usual) + "1,Köln,2\n".encode(other))
+
+
+@pytest.mark.parametrize("units", ["cm,,EUR", "-,,-", "[m],name,10^3 EUR"])
+def test_a_row_of_units_is_left_out(read, units):
+    header, body = CLEAN.split("\n", 1)
+    table = read(f"{header}\n{units}\n{body * 2}")
+    assert_clean(table.take(slice(3)))
+    assert len(table) == 6 and "units" in table.notes[0]
+
+
+@pytest.mark.parametrize("row", ["low,Köln,none", "?,Bonn,n/a", "low,Bonn,3"])
+def test_a_first_row_with_gaps_is_no_row_of_units(read, row):
+    header, body = CLEAN.split("\n", 1)
+    assert len(read(f"{header}\n{row}\n{body * 2}")) == 7

@@ -16,6 +16,7 @@ from numpy.testing import assert_array_equal
 from fedxai_core.errors import FedxaiError
 from fedxai_core.schema import Column
 from fedxai_core.tables import draft_schema, read_table
+from fedxai_core.tables.memory import table_of
 from tests.handmade import write_workbook
 
 NAN = np.nan
@@ -90,3 +91,37 @@ def test_a_stray_cell_far_down_a_sheet_does_not_stretch_it(tmp_path):
     assert table.columns == ("a", "b") and table["b"].numbers[:2].tolist() == [2, 4]
     with pytest.raises(FedxaiError, match="16,384 columns is over the limit"):
         with_stray(b'"XFD1048576"')
+
+
+@pytest.mark.parametrize(
+    ("values", "labels", "expected"),
+    [
+        ([30, 41, -8, 998], {-8: "Weiß nicht", 998: "Not sure"}, [30, 41, NAN, NAN]),
+        ([*[-1] * 40, 2.5, 4], {-1: "Not applicable"}, [NAN, NAN, 2.5, 4]),
+        ([*[0] * 40, 2.5, 4], {0: "None"}, [0, 0, 2.5, 4]),
+        ([1, 2, 4, 5], {1: "poor", 5: "great"}, [1, 2, 4, 5]),
+        ([86, 87, 88, 89], {86: "86", 87: "87", 88: "88", 89: "89 or older"}, [86, 87, 88, 89]),
+    ],
+)
+def test_a_quantity_with_some_labels_stays_one(tmp_path, values, labels, expected):
+    frame = pd.DataFrame({"v": np.array(values, float), "w": 1.0})
+    pyreadstat.write_sav(frame, tmp_path / "survey", variable_value_labels={"v": labels})
+    cells = read_table(tmp_path / "survey")["v"]
+    assert cells.kind is None
+    assert_array_equal(cells.numbers[-4:], expected)
+
+
+def test_float32_and_categories_of_numbers_keep_their_meaning(tmp_path):
+    frame = pd.DataFrame({"t": np.array([36.6, 999.9], "f4")})
+    frame.to_stata(tmp_path / "stata")
+    frame.astype("category").to_parquet(tmp_path / "parquet")
+    coded = [read_table(tmp_path / "parquet"), table_of(frame.astype("category"))]
+    for table in (read_table(tmp_path / "stata"), *coded):
+        assert table["t"].numbers.tolist() == [36.6, 999.9]
+    assert [table["t"].kind for table in coded] == ["category"] * 2
+
+
+def test_labels_that_are_bands_are_levels(tmp_path):
+    bands = {"sex": {1: "<65", 2: "65+"}}
+    pyreadstat.write_sav(SURVEY, tmp_path / "survey", variable_value_labels=bands)
+    assert draft_schema([read_table(tmp_path / "survey")]).schema.inputs[0].levels == ("65+", "<65")

@@ -182,3 +182,8 @@ def test_one_line_cannot_settle_how_a_private_run_reads_the_others(
 def test_one_line_is_outvoted(tmp_path, header, usual, odd):
     with_it = prepare(file_of(tmp_path, header, usual, odd), tmp_path, {})[0].schema
     assert with_it == prepare(file_of(tmp_path, header, usual), tmp_path, {})[0].schema
+
+
+def test_a_private_flag_has_the_bounds_0_and_1_however_rare(tmp_path):
+    spec, _ = prepare([table(transplant=rare([0], *[1] * 15))], tmp_path, {})
+    assert spec.schema.inputs[0].bounds == (0, 1)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fedxai_core.explain.sql.query import Query, case, literal
 from fedxai_core.schema import Column
-from fedxai_core.tables.cells import PADDED, TRUTH, tidy
+from fedxai_core.tables.cells import PADDED, TRUTH, spellings_of, tidy
 from fedxai_core.tables.dates import parse_date
 from fedxai_core.tables.numbers import LIMIT, parse_number
 
@@ -62,7 +62,9 @@ class Reader:
             number = query.let("number", f"coalesce({spelt}, {truths})")
         listed = {level: str(place) for place, level in enumerate(column.levels)}
         listed |= dict.fromkeys(column.missing, "NULL")
-        words = [(self._spells(text, word), value) for word, value in listed.items() if tidy(word)]
+        others = {other: listed[word] for word in listed for other in spellings_of(word)}
+        spelt_so = [*listed.items(), *(item for item in others.items() if item[0] not in listed)]
+        words = [(self._spells(text, word), value) for word, value in spelt_so if tidy(word)]
         numbers = [(f"{number} = {literal(n)}", listed[word]) for word, n in _numbers(column)]
         if column.levels:
             return case([*words, *numbers, (f"{text} <> ''", len(column.levels))])

@@ -16,6 +16,7 @@ from fedxai_core.offer import Kind
 from fedxai_core.schema import Column
 from fedxai_core.tables import names
 from fedxai_core.tables.cells import MISSING_WORDS, PADDED, Cells, spell
+from fedxai_core.tables.dates import DAY_COUNTS, NO_DATES, parse_date
 from fedxai_core.tables.numbers import LIMIT
 
 _NINES = [10**digits - step for digits in range(2, 10) for step in (1, 0.1, 0.01)]
@@ -23,7 +24,7 @@ MISSING_CODES = np.array([-1, -9, -200, *np.round(_NINES, 2), *-np.round(_NINES,
 
 _TIME = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}|\d\d?:\d\d")
 _AS_DATE = Column("date", date=True)
-_OR_MORE = re.compile(r".*\+$")
+_OR_MORE = re.compile(r"[\d.,]+( ?\+| or .*| and .*)$")
 _LETTERED = re.compile(r"[a-z]\d[\d.]+$")
 
 
@@ -99,6 +100,12 @@ class Profile:
         return [c for c in held if varies and codes.near(c).sum() <= min(5, held[c] // 10)]
 
     @property
+    def no_dates(self) -> list[str]:
+        """The dates for no value that it holds, such as 9999-12-31."""
+        days = self.cells.read(_AS_DATE)
+        return [date for date in NO_DATES if (days == parse_date(date)).any()]
+
+    @property
     def is_constant(self) -> bool:
         words = np.unique(self.cells.keys, return_inverse=True)[1]
         texts = np.bincount(words[self.cells.codes[self.text]], minlength=1)
@@ -166,11 +173,13 @@ class Profile:
     def is_date(self) -> bool:
         if self.cells.kind == "date":
             return True
-        named = names.DATE.fullmatch(self._words)
-        if len(self.numbers) > self.known / 2 and not named:
+        if len(self.numbers) > self.known / 2 and np.median(self.values) < 1900_00_00:
             return False
         some = self.cells[np.flatnonzero(self._present)[:: self.known // 500 + 1]]
         days = replace(Cells.of_values(some.texts()), dates=some.dates).read(_AS_DATE)
+        # Few quantities of eight digits would pass for a date such as 20240131.
+        if len(self.numbers) > self.known / 2 and not names.DATE.fullmatch(self._words):
+            return bool(len(self.values) >= 20 and np.isfinite(days).mean() > 0.95)
         return bool(np.isfinite(days).sum() > len(days) / 2)
 
     def kind(self, wanted: bool = False) -> Kind:
@@ -182,6 +191,8 @@ class Profile:
         if self.is_id and not wanted:
             raise Unusable("it looks like an id")
         timed = self._matching(_TIME) > self.known / 2 or names.DATE.fullmatch(self._words)
+        if timed and not wanted and len(self.numbers) > self.known / 2:
+            raise Unusable(f"it is named like a date, but holds numbers. {DAY_COUNTS}")
         if timed and not wanted:
             raise Unusable("it looks like a time, or a date that needs --dates or a 4-digit year")
         coded = self.cells.kind == "category" or not self.is_numeric or self.is_code

@@ -9,7 +9,8 @@ from fedxai_core.codec import Ints
 from fedxai_core.formats import plural
 from fedxai_core.offer import Kind
 from fedxai_core.schema import Column, fold
-from fedxai_core.tables.cells import Cells
+from fedxai_core.tables.cells import Cells, spellings_of
+from fedxai_core.tables.dates import NO_DATES
 from fedxai_core.tables.drafting.kinds import Candidates, Profile, Unusable
 
 # A private draft lists these in every column, since one cell must not decide what is listed.
@@ -23,6 +24,10 @@ _LAST = {yes for _, yes in _PAIRS} | {"t", "ja", "oui", "si", "sí", "pos", "pre
 Threshold = Callable[[Sequence[Candidates], Sequence[Candidates], Ints], list[list[str]]]
 
 
+def level_key(text: str) -> str:
+    return spellings_of(fold(text))[0]
+
+
 def common_levels(candidates: Candidates, persons: Ints, floor: int) -> list[str]:
     """What `floor` persons or more hold, commonest first, each in its commonest spelling."""
     held, count = candidates.held[candidates.held >= 0], len(candidates.spellings)
@@ -30,7 +35,7 @@ def common_levels(candidates: Candidates, persons: Ints, floor: int) -> list[str
     first: dict[str, int] = {}
     same = np.zeros(count, np.int64)
     for place in np.argsort(-rows, kind="stable")[: np.count_nonzero(rows)].tolist():
-        same[place] = first.setdefault(fold(candidates.spellings[place]), place)
+        same[place] = first.setdefault(level_key(candidates.spellings[place]), place)
     pairs = np.sort(persons[candidates.held >= 0] * count + same[held])
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
     holders = np.bincount(pairs % max(count, 1), minlength=count)
@@ -64,8 +69,10 @@ class ColumnList:
 
     def add(self, profile: Profile, kind: Kind) -> None:
         if kind == "category":
-            levels = set(map(fold, common_levels(profile.levels, self._persons, self._floor)))
-            listed = np.array([fold(text) in levels for text in profile.levels.spellings] + [False])
+            levels = set(map(level_key, common_levels(profile.levels, self._persons, self._floor)))
+            listed = np.array(
+                [level_key(text) in levels for text in profile.levels.spellings] + [False]
+            )
             least = 0.1 if profile.is_code else 0.5
             if listed[profile.levels.held].sum() < least * profile.known:
                 example = profile.cells.text(int(np.argmax(profile.levels.held >= 0)))
@@ -115,8 +122,13 @@ class ColumnList:
             if profile.is_numeric and profile.cells.kind != "category" and len(found) > 2:
                 self.notes.append(f"{name}: its numbers are taken as codes, not as quantities")
             return column
-        codes = sorted(found, key=float)
-        column = Column(name, missing=(*markers, *codes), date=kind == "date")
+        codes, bounds = sorted(found, key=float), None
+        if kind == "date":
+            codes = list(NO_DATES) if self._threshold else profile.no_dates
+        elif self._threshold and yes_no_levels(profile) == _PAIRS[0]:
+            # Noise could hide a rare 1, and leave a range from 0 to 0.
+            bounds = 0.0, 1.0
+        column = Column(name, missing=(*markers, *codes), bounds=bounds, date=kind == "date")
         if (strange := profile.cells.unparsed(column)).any():
             self.notes.append(
                 f"{name}: text such as {profile.cells.text(int(strange.argmax()))!r} is no {kind}, "
@@ -126,7 +138,7 @@ class ColumnList:
 
     def note_markers(self, columns: Sequence[Column]) -> None:
         for marker in dict.fromkeys(marker for column in columns for marker in column.missing):
-            if not (self._threshold and marker in FIXED_MARKERS):
+            if not (self._threshold and marker in (*FIXED_MARKERS, *NO_DATES)):
                 where = ", ".join(column.name for column in columns if marker in column.missing)
                 self.notes.append(f"{marker!r} is taken as missing in {where}")
 

@@ -44,7 +44,7 @@ def column_for(name: str, cells: Cells, *, category: bool = False) -> Column:
     part."""
     profile = Profile("", cells)
     if not category and profile.known and profile.is_date:
-        return Column(name, missing=profile.markers, date=True)
+        return Column(name, missing=(*profile.markers, *profile.no_dates), date=True)
     column = Column(name, missing=profile.markers)
     words = cells.unparsed(column).any() and not profile.is_numeric
     category |= cells.kind == "category"
@@ -127,7 +127,8 @@ def draft_schema(
             try:
                 kind = (profile := profile_of(names[key])).kind(wanted=key in wanted)
                 if profile.is_constant:
-                    raise Unusable("it is constant")
+                    others = f", or differs in fewer than {profile.few} rows" * (profile.few > 1)
+                    raise Unusable(f"it is constant{others}")
                 listing.add(profile, kind)
             except Unusable as reason:
                 require(key not in wanted, f"the input {names[key]!r} is not usable, as {reason}")

@@ -15,6 +15,8 @@ from fedxai_core.tables.table import Table
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{?)", re.IGNORECASE)
 _CELL = re.compile(rf"(?:^|,)\s*({_QUOTED}|[^,]*)")
+_WORD = re.compile(rf"{_QUOTED}|\S+")
+_BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|(?!\s%).)*")
 
 
 def is_arff(lines: Sequence[str]) -> bool:
@@ -39,7 +41,10 @@ def read_arff(text: str, source: str, options: ReadOptions) -> Table:
             outputs = fold(line).partition(" ")[2]
         elif line and line[0] not in "%@":
             require(line[0] != "{", "it is sparse ARFF: save it with every value")
-            rows.append(row := list(map(_bare, _CELL.findall(line))))
+            cells = _BEFORE_COMMENT.findall(line)[0] if "%" in line else line
+            if len(row := _CELL.findall(cells)) == 1 < len(nominal):
+                row = _WORD.findall(cells)
+            rows.append(list(map(_bare, row)))
             wrong = f"line {number} has {plural(len(row), 'cell')} and not {len(nominal)}"
             require(len(row) == len(nominal), wrong)
     order = sorted(range(len(nominal)), key=lambda place: fold(nominal[place][0]) == outputs)

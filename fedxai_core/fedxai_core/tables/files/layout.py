@@ -10,7 +10,7 @@ from fedxai_core import limits
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import plural
 from fedxai_core.schema import fold
-from fedxai_core.tables.cells import Cells, tidy
+from fedxai_core.tables.cells import MISSING_WORDS, Cells, Indices, tidy
 from fedxai_core.tables.numbers import LIMIT, is_number
 from fedxai_core.tables.options import ReadOptions
 from fedxai_core.tables.table import Table, with_date_order
@@ -95,6 +95,9 @@ def assemble(
     # Only people put totals under a table, and they do so below a header.
     if options.footer is None and len(rows) > 1 and "header" in dialect:
         _refuse_total(columns, rows[-1])
+    if len(rows) > 5 and "header" in dialect and _are_units(columns, rows[0], rows[1:1000]):
+        rows = rows[1:]
+        notes.append("left out the row below the header, which holds units and no values")
     rows = rows[: max(0, len(rows) - (options.footer or 0))]
     limits.check(len(rows), limits.ROWS, "rows")
     which = slice(len(rows)) if not len(rows) or rows[-1] + 1 == len(rows) else rows
@@ -118,6 +121,21 @@ def assemble(
             )
             notes.append(f"left out column {place + 1}, a second copy of {name!r}")
     return Table(named, source, dialect, notes, [*doubts, doubt])
+
+
+def _are_units(columns: Sequence[Cells], first: int, others: Indices) -> bool:
+    """Whether a row has no value like those below it, and words above most columns of numbers."""
+    units, others_filled = [], False
+    for cells in columns:
+        text, below = cells.text(first), cells[others]
+        word = text == "-" or bool(text and not MISSING_WORDS.fullmatch(fold(text)))
+        if is_number(text) or (word and cells.codes[first] in below.codes):
+            return False
+        if np.isfinite(below.numbers).sum() > (~below.blank).sum() / 2:
+            units.append(word)
+        else:
+            others_filled |= word
+    return sum(units) >= max(1 + (others_filled or len(columns) == 1), len(units) / 2)
 
 
 def _refuse_total(columns: Sequence[Cells], last: int) -> None:

@@ -39,10 +39,14 @@ def read_text(data: bytes, source: str, options: ReadOptions, form: str = "text"
     shown = options.separator or _separator(lines)
     separator = "\t" if shown in ("tab", "space") else shown
     if shown == "space":
-        data = "\n".join("\t".join(_between_spaces(t)) for t in data.decode().split("\n")).encode()
+        # numpy puts a # before the names.
+        texts = data.decode().removeprefix("# ").split("\n")
+        data = "\n".join("\t".join(_between_spaces(text)) for text in texts).encode()
         lines = _first_lines(data, options)
     head, ends = zip(*_records(lines, separator), strict=True)
     header, unsure = find_header(head, options)
+    if shown == "space" and header == 1 and _has_row_names(head):
+        head = (["", *head[0]], *head[1:])
     width = _width(head[header - 1] if header else None, [r for r in head[header:] if filled(r)])
     names, above = names_in(head, header, width), ends[header - 1] if header else 0
     body = memoryview(data)[len("".join(lines[:above]).encode()) :]
@@ -132,6 +136,13 @@ def _records(lines: Sequence[str], separator: str) -> Iterator[tuple[list[str], 
             yield cells, reader.line_num
     except csv.Error:
         yield [], reader.line_num
+
+
+def _has_row_names(head: Sequence[Sequence[str]]) -> bool:
+    """R and pandas start each aligned row with its name, which the header leaves out."""
+    rows = [row for row in head[1:] if row]
+    longer = all(len(row) == len(head[0]) + 1 for row in rows)
+    return longer and len({row[0] for row in rows}) == len(rows) > 1
 
 
 def _width(names: Sequence[str] | None, body: Sequence[Sequence[str]]) -> int:

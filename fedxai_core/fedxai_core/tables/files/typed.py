@@ -15,7 +15,7 @@ from fedxai_core.schema import fold
 from fedxai_core.tables.cells import Cells, spell
 from fedxai_core.tables.files.layout import HEAD_LINES, assemble, find_header, names_in
 from fedxai_core.tables.memory import cells_of_column
-from fedxai_core.tables.numbers import find_mark
+from fedxai_core.tables.numbers import find_mark, parse_number
 from fedxai_core.tables.options import ReadOptions
 from fedxai_core.tables.table import Table
 
@@ -32,7 +32,9 @@ def read_parquet(file: BinaryIO, source: str, options: ReadOptions) -> Table:
         limits.check(parquet.metadata.num_rows, limits.ROWS, "rows")
         fields = parquet.schema_arrow
         limits.check(len(fields), limits.COLUMNS, "columns")
-        index = (fields.pandas_metadata or {}).get("index_columns", [])
+        frame = fields.pandas_metadata or {}
+        index = frame.get("index_columns", [])
+        coded = [c["name"] for c in frame.get("columns", []) if c["pandas_type"] == "categorical"]
         names = [field.name for field in fields if not pa.types.is_nested(field.type)]
         names = [name for name in names if not re.fullmatch(r"__index_level_\d+__", name)]
         require(len(set(names)) == len(names), "it names a column twice")
@@ -45,6 +47,8 @@ def read_parquet(file: BinaryIO, source: str, options: ReadOptions) -> Table:
         marked = ((row + 1, cell) for values in texts for row, cell in marked_cells(values))
         mark, doubt = (options.decimal, "") if options.decimal else find_mark(marked)
         columns = [cells_of(column(name), mark) for name in names]
+        for place in (names.index(name) for name in coded if name in names):
+            columns[place] = replace(columns[place], kind="category")
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise FedxaiError(f"it cannot be read as Parquet: {error}") from None
     dialect = {"format": "parquet", "decimal": mark}
@@ -127,6 +131,9 @@ def read_labelled(form: str, file: BinaryIO, source: str, options: ReadOptions) 
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError) as error:
         raise FedxaiError(f"it cannot be read as a {form} file: {error}") from None
     limits.check(len(frame.columns), limits.COLUMNS, "columns")
+    # Stata's usual type is float32, which arrives widened.
+    narrow = [name for name, kind in about.readstat_variable_types.items() if kind == "float"]
+    frame = frame.astype({name: "float32" for name in narrow if frame[name].dtype == "float64"})
     columns = [
         _labelled(values, sets.get(about.variable_to_label.get(name), {}))
         for name, values in frame.items()
@@ -141,10 +148,19 @@ _NO_ANSWER = re.compile(
 
 
 def _labelled(values: Any, labels: dict[Any, str]) -> Cells:
-    """A category where labels cover the values. Among quantities, a code labelled as no answer is
-    blank, and any other, such as "90 or older", stays its number."""
-    if labels and values.dropna().isin(list(labels)).mean() > 0.9:
+    """A category where labels name the values. Among quantities, a labelled code is blank if it
+    says that there is no answer, or lies apart as -8 or 998 do. "90 or older" stays its number."""
+    if not labels:
+        return cells_of_column(values)
+    words = [code for code, label in labels.items() if parse_number(label) != code]
+    blank = [code for code in words if _NO_ANSWER.search(fold(labels[code]))]
+    answers = values[~values.isin(blank)].dropna()
+    rest = answers[~answers.isin(words)]
+    if len(rest) <= len(answers) / 10 and rest.nunique() <= len(words):
         named = cells_of_column(values.astype(object).map(lambda code: labels.get(code, code)))
         return replace(named, kind="category")
-    unanswered = [code for code, label in labels.items() if _NO_ANSWER.search(fold(label))]
-    return cells_of_column(values.mask(values.isin(unanswered)) if unanswered else values)
+    if values.dtype.kind in "fi":
+        low, high = rest.min(), rest.max()
+        apart = (c for c in words if not isinstance(c, str) and not re.search(r"\d", labels[c]))
+        blank += [c for c in apart if c < 0 <= low or (c > high + 1 and spell(c)[0] == "9")]
+    return cells_of_column(values.mask(values.isin(blank)) if blank else values)
