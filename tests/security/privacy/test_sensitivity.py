@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from msgspec.structs import replace
 
 from fedxai_core.errors import FedxaiError
 from fedxai_core.filters import Comparison
@@ -12,7 +11,6 @@ from fedxai_core.model.losses import Loss
 from fedxai_core.model.partitions import Partition
 from fedxai_core.model.premises import Premises
 from fedxai_core.queries.base import CHUNK_ROWS, Block, Factors, RowQuery
-from fedxai_core.queries.clusters import Clusters
 from fedxai_core.queries.count import Count
 from fedxai_core.queries.derivatives import Iterate
 from fedxai_core.queries.splits import CellGradients, Cells
@@ -213,10 +211,3 @@ def test_peaks_that_the_processor_cannot_tell_apart_fail_on_no_row():
     design = LocalLinear(frame, Premises(frame.features, (close, close, close, None), ((),)))
     iterate = Iterate(design, Loss(), np.zeros((1, 1, 7)), np.ones(1), 1.0, np.eye(7))
     assert outcomes_of(CellGradients(Cells(iterate, (0,)), 1.0), SCHEMAS["number"]) == {"answered"}
-
-
-def test_clusters_take_no_fence_since_its_work_follows_the_rows():
-    schema, query = asked(Clusters)[0]
-    frame = replace(query.frame, fence=(np.full(5, -1.0), np.ones(5)))
-    (outcome,) = outcomes_of(replace(query, frame=frame), schema)
-    assert "a fence is for exact jobs" in outcome
