@@ -28,7 +28,7 @@ class Axis(Value, frozen=True):
     @classmethod
     def of_levels(cls, column: int, levels: int, share: float = 1.0) -> "Axis":
         """Bin i holds level i, and the next holds "other"."""
-        return cls(column, np.arange(levels) + 0.5, share)
+        return cls(column, np.arange(levels, dtype=np.float64) + 0.5, share)
 
     @property
     def size(self) -> int:
@@ -72,5 +72,6 @@ class Histograms(RowQuery, frozen=True):
             totals = [axis.counts(axis.values(rows)) for axis in self.axes]
         else:
             weights = person_weights(rows)
-            totals = [np.bincount(a.bins(a.values(rows)), weights, a.size) for a in self.axes]
-        return [np.asarray(total, np.float64)[:, None, None] for total in totals]
+            counts = (np.bincount(a.bins(a.values(rows)), weights, a.size) for a in self.axes)
+            totals = [count.astype(np.float64) for count in counts]
+        return [total[:, None, None] for total in totals]

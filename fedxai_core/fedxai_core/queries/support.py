@@ -36,7 +36,7 @@ def bucket_counts(lines: Floats, weights: Floats, group: Ints | int = 0, groups:
     """The rows' `weights`, added up by group, line (of shape (lines, rows)) and bucket."""
     places = buckets(lines) + group * BUCKETS
     counts = [np.bincount(line, weights, groups * BUCKETS) for line in places]
-    return np.reshape(counts, (len(lines), groups, BUCKETS)).swapaxes(0, 1)
+    return np.array(counts, np.float64).reshape(len(lines), groups, BUCKETS).swapaxes(0, 1)
 
 
 def dissenters(counts: Floats) -> Floats:

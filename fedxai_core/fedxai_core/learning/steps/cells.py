@@ -103,4 +103,5 @@ def usual_steps(scale: Scale) -> Floats:
             if shares.max() > _MOSTLY and len(distinct) > 1:
                 others = values[which != shares.argmax()]
                 steps[place] = np.median(np.abs(others - distinct[shares.argmax()]))
-    return steps[frame.used] / frame.deviation[frame.used]
+    standard: Floats = steps[frame.used] / frame.deviation[frame.used]
+    return standard

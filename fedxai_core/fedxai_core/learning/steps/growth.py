@@ -193,7 +193,9 @@ class Growth:
 
         extra = positions(cells, scale) if coarse else usual_steps(scale)
         for place, (node, pool) in enumerate(zip(nodes, pools, strict=True)):
-            persons = None if node.persons is None else np.bincount(pool, node.persons, len(pool))
+            persons = node.persons
+            if persons is not None:
+                persons = np.bincount(pool, persons, len(pool)).astype(np.float64)
             found = CellSums.of(cells, values[place], persons, sums.noise[0])
             floor = None if coarse else self._floor_of(node, basis, extra)
             judge = Judge(cells, fewest, self._repeats, self.chance, floor)

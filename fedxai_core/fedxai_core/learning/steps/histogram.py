@@ -72,8 +72,8 @@ class Histogram:
     ) -> "Histogram":
         """From the answer to an `Axis`, whose edges came from `known` if it is given."""
         # The open-ended bins are given their neighbours' widths.
-        start = np.r_[2 * edges[0] - edges[1], edges]
-        end = np.r_[edges, 2 * edges[-1] - edges[-2]]
+        start: Floats = np.r_[2 * edges[0] - edges[1], edges]
+        end: Floats = np.r_[edges, 2 * edges[-1] - edges[-2]]
         point, counts = end == _after(start), answer[:-1].copy()
         kept = counts > 0
         if noise:
@@ -89,8 +89,8 @@ class Histogram:
         return covered
 
     def __getitem__(self, which: Bools) -> "Histogram":
-        parts = (self.start[which], self.end[which], self.counts[which])
-        return Histogram(*parts, self.blank, self.noise)
+        start, end, counts = self.start[which], self.end[which], self.counts[which]
+        return Histogram(start, end, counts, self.blank, self.noise)
 
     @property
     def total(self) -> float:
@@ -98,7 +98,8 @@ class Histogram:
 
     @property
     def points(self) -> Bools:
-        return self.start == self.end
+        points: Bools = self.start == self.end
+        return points
 
     def quantiles(self, probabilities: Floats) -> Floats:
         """Values are taken to be spread evenly within each bin."""
@@ -118,7 +119,8 @@ class Histogram:
         first, last = self.quantiles(np.array([part, 1 - part])).tolist()
         apart = self.start[1:] - self.end[:-1] > last - first
         run = np.cumsum(np.r_[False, apart])
-        return self[(np.bincount(run, self.counts) > _SURE * self.noise)[run]]
+        sure: Bools = (np.bincount(run, self.counts) > _SURE * self.noise)[run]
+        return self[sure]
 
     def _wanted(self, bins: int, noise: float) -> float:
         """The count to aim for in each of about `bins` bins. A shared value needs none of them."""

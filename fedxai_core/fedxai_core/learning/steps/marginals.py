@@ -156,8 +156,22 @@ def of_number(
     span = ceiling - floor
     if shared is not None and not logarithmic and floor - span <= shared <= ceiling + span:
         floor, ceiling = min(floor, shared), max(ceiling, shared)
-    ends = np.clip([low, high, floor, ceiling], *(bounds or (-np.inf, np.inf))).tolist()
-    return Marginal(blank, np.zeros(0), *ends, shared, part, rest, varies, logarithmic, fewest)
+    ends = np.clip([low, high, floor, ceiling], *(bounds or (-np.inf, np.inf)))
+    low, high, floor, ceiling = ends.tolist()
+    return Marginal(
+        blank,
+        np.zeros(0),
+        low,
+        high,
+        floor,
+        ceiling,
+        shared,
+        part,
+        rest,
+        varies,
+        logarithmic,
+        fewest,
+    )
 
 
 def _fenced(histogram: Histogram, end: float) -> tuple[float, float]:

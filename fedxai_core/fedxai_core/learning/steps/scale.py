@@ -203,7 +203,8 @@ class Survey:
         found = self._numbers[index].without_strays()
         if found.noise and column.bounds and not found.total:
             count = np.array([max(self.rows - found.blank, 0.0)])
-            found = Histogram(*np.array(column.bounds)[:, None], count, found.blank, found.noise)
+            start, end = np.array(column.bounds)[:, None]
+            found = Histogram(start, end, count, found.blank, found.noise)
         marginal = of_number(found, self.rows, self._fewest(found.noise), column.bounds)
         return marginal if index < self._inputs else marginal.with_shared_in_range()
 

@@ -76,7 +76,8 @@ class Judge:
     def splits(self, rule: Antecedent, sums: CellSums, pools: Ints) -> list[Split]:
         """The best split of `rule` on each input that has one. `pools` names the cell that holds
         each cell's sums."""
-        inputs, lefts, wholes = [], [], []
+        inputs, lefts = [], []
+        wholes: list[Floats] = []
         for index, start, end in self.cells.spans:
             cells = start + np.array(open_sets(rule, index, end - start), np.int64)
             whole = np.zeros(len(pools))
