@@ -148,6 +148,9 @@ def of_number(
         and middle < ((bottom + top) / 2 + math.sqrt(bottom * top)) / 2
         and ordered[2:].sum() >= fewest
     )
+    if logarithmic:
+        # The bin above 0 starts at the least positive number, whose logarithm dwarfs all others.
+        low = max(low, bottom / 1000)
     if rest[rest.points].total > rest.total - fewest > 0 and rest.points.sum() <= 2:
         floor, ceiling = low, high
     else:
