@@ -57,6 +57,10 @@ certificates:
   schedule: "17 3 * * *"
   issuerRef: {}
 
+# For `--set-file`, never for a values file: they fill the Secrets RELEASE-ca and RELEASE-database.
+ca: {crt: "", key: ""}
+databasePassword: ""
+
 # Train a model at install. Only ever on the sample: real budgets are not spent unasked.
 firstJob: true
 

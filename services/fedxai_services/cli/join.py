@@ -37,19 +37,19 @@ def starting(party: "Party") -> list[str]:
     """The commands that start this party, or that pass a changed roster to its release."""
     folder, role = party.folder, party.who.role
     if party.who.helm:
-        files = "-f", folder / "values.yaml", "-f", folder / "roster.yaml"
+        files = ["-f", folder / "values.yaml", "-f", folder / "roster.yaml"]
+        for name in ("ca.crt", "ca.key"):
+            files += ["--set-file", f"{name}={folder / 'ca' / name}"]
+        if password := party.who.password_file:
+            files += ["--set-file", f"databasePassword={password}"]
         return [command("helm", "upgrade", "--install", "fedxai", "charts/fedxai", *files)]
     words = [role] if role in ("aggregator", "client") else ["job", "list"]
     return [command("fedxai", *words, "--config", folder / f"{role}.yaml")]
 
 
 def _explain_ca(party: "Party") -> None:
-    ca = party.folder / "ca"
-    print(f"Keep {ca / 'ca.key'} secret: whoever holds it can act as {party.who.name}.")
-    if party.who.helm:
-        files = "--cert", ca / "ca.crt", "--key", ca / "ca.key"
-        print("\nGive it to your own cluster, which issues the certificates:")
-        print(command("kubectl", "create", "secret", "tls", "fedxai-ca", *files))
+    key = party.folder / "ca/ca.key"
+    print(f"Keep {key} secret: whoever holds it can act as {party.who.name}.")
 
 
 def init(
@@ -133,7 +133,7 @@ def join(
     from fedxai_core.formats import labelled
     from fedxai_security.identity.roster import Identity
     from fedxai_security.policy import Policy
-    from fedxai_services.membership import settings, setup
+    from fedxai_services.membership import setup
 
     identity = Identity(federation, role, name)
     stated = sum(map(bool, (person_column, each_row_is_a_person, catalogue)))
@@ -175,10 +175,6 @@ def join(
         print("Its names and levels become public in the federation once your client runs.")
         if helm and data:
             print(f"\nPut {data.name} at the top of the volume of the claim {claim}.")
-        if helm and password_file:
-            secret = settings.PASSWORD_SECRET, f"--from-file=password={password_file}"
-            print("\nGive your cluster the database's password:")
-            print(command("kubectl", "create", "secret", "generic", *secret))
     _explain_ca(party)
     print(f"\nSend {party.outgoing} to the coordinator. When the roster comes back:")
     print(command("fedxai", "roster", "accept", f"{federation}.roster.json", folder=folder))
@@ -207,7 +203,7 @@ def renew(
     if new_ca:
         _explain_ca(party)
         if party.who.helm:
-            print("Delete the old Secret first, and afterwards run:")
+            print("After the `helm upgrade` that passes on the new roster, run:")
             job = "--from=cronjob/fedxai-certificates"
             print(command("kubectl", "create", "job", "renew", job))
         whom = "every member" if party.coordinates else "the coordinator"

@@ -24,7 +24,7 @@ _PARTY = "party.json"
 
 class Who(Value, frozen=True, kw_only=True):
     """`hosts` are those at which an aggregator is dialled. With `helm`, a release of the chart
-    runs the party, and issues its certificates."""
+    runs the party, and issues its certificates. It gets any `password_file` of a database."""
 
     version: Literal[1] = 1
     federation: str
@@ -32,6 +32,7 @@ class Who(Value, frozen=True, kw_only=True):
     name: str
     hosts: tuple[str, ...] = ()
     helm: bool = False
+    password_file: str = ""
 
     @property
     def identities(self) -> list[Identity]:

@@ -141,4 +141,7 @@ def client(
         )
         config = settings.client_config(address, data, anchor, policy, monitor)
         files = _config(folder, "client", config) | {CATALOGUE: catalogue_yaml(catalogue)}
-    return Party.create(folder, Who(**identity._asdict(), helm=bool(claim)), files)
+    password = claim and data.database and data.database.password_file
+    place = str(password.absolute()) if password else ""
+    who = Who(**identity._asdict(), helm=bool(claim), password_file=place)
+    return Party.create(folder, who, files)

@@ -1,6 +1,8 @@
 """`fedxai init`, `join` and `renew`."""
 
+import shlex
 import subprocess
+from base64 import b64decode
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,8 +12,10 @@ import yaml
 from fedxai_core.errors import FedxaiError
 from fedxai_security.identity.fingerprint import fingerprint
 from fedxai_services.aggregator.config import AggregatorConfig
+from fedxai_services.cli.join import starting
 from fedxai_services.client.source import TableSource
 from fedxai_services.config import CallerConfig, ClientConfig, convert, load, load_catalogue
+from fedxai_services.membership.party import Party
 from fedxai_services.network.trust import Trust, load_roster
 from tests.services.membership.parties import ADDRESS, NAMES, accept, add, fedxai, found, init, join
 
@@ -24,11 +28,19 @@ def vouched_for(config, kind, roster):
 
 
 def rendered(tool, folder):
-    values = "-f", f"{folder}/values.yaml", "-f", f"{folder}/roster.yaml"
+    """With the options of the very command that the party is told to run."""
+    (line,) = starting(Party.open(Path(folder)))
+    values = shlex.split(line)[5:]
     text = subprocess.check_output([tool("helm"), "template", "fedxai", CHART, *values])
     objects = [each for each in yaml.safe_load_all(text) if each]
     maps = [each.get("data", {}) for each in objects if each["kind"] == "ConfigMap"]
     return objects, [yaml.safe_load(text) for data in maps for text in data.values()]
+
+
+def secret(objects, name):
+    (found,) = [o for o in objects if (o["kind"], o["metadata"]["name"]) == ("Secret", name)]
+    assert "helm.sh/hook" in found["metadata"]["annotations"], "a rollback must not reset it"
+    return {key: b64decode(text) for key, text in found["data"].items()}
 
 
 def files():
@@ -108,7 +120,8 @@ def test_a_client_joins_with_a_database_whose_password_is_written_nowhere(postgr
         init("--helm")
         accept("north", add("north/north.request.json"))
         objects, _ = rendered(tool, "north")
-        assert "fedxai-database" in str(objects)
+        assert secret(objects, "fedxai-database") == {"password": password.encode()}
+        assert "'secretName': 'fedxai-database'" in str(objects)
     else:
         source = TableSource(load(Path("north/client.yaml"), ClientConfig).data)
         assert source.current().filled.sum() == 500
@@ -171,6 +184,8 @@ def test_the_helm_values_render_to_the_same_roster_and_catalogue(tool):
 
     for folder in ("hub", "no"):
         objects, documents = rendered(tool, folder)
+        ca = {f"tls.{end}": Path(folder, f"ca/ca.{end}").read_bytes() for end in ("crt", "key")}
+        assert secret(objects, "fedxai-ca") == ca
         assert not any(each["kind"] == "TrainingJob" for each in objects)
         (roster,) = [each for each in documents if "members" in each]
         Path("rendered.yaml").write_text(yaml.safe_dump(roster))
