@@ -82,7 +82,8 @@ def describing() -> str:
     lines = []
     for name, by in DESCRIBED.items():
         schema, rows = whole_table(name)
-        runs = [described(schema, rows, by).records() for _ in range(RUNS)]
+        summaries = [described(schema, rows, by) for _ in range(RUNS)]
+        runs = [summary.records() for summary in summaries]
         parts, kinds = [rows.x], defaultdict(list)
         if (place := Study(by=by).place(schema)) is not None:
             levels = range(len(schema.inputs[place].levels))
@@ -103,9 +104,23 @@ def describing() -> str:
         ]
         label = f"{name}, {len(rows):,} rows" + f", by {by}" * bool(by)
         worst = f"{np.sum(every[:, 0] >= 0.9)} of {len(every)}, {every[:, 0].min():.0%}"
-        lines.append([label, *cells, *"-" * (4 - len(cells)), worst])
+        clipped = f"{min(clipped_coverage(summaries, parts)):.0%}"
+        lines.append([label, *cells, *"-" * (4 - len(cells)), worst, clipped])
     header = "Table", "Means", "Deviations", "Quartiles", "Shares", "Figures at 90% or more, worst"
-    return table(header, lines)
+    return table((*header, "Worst as clipped"), lines)
+
+
+def clipped_coverage(summaries: list[Summary], parts: list[np.ndarray]) -> Iterator[float]:
+    """For each mean and deviation, the share of intervals that hold the value of each group's
+    rows in `parts`, clipped to the range that the same run states."""
+    held = defaultdict(list)
+    for summary, (group, x) in product(summaries, enumerate(parts)):
+        for place, figures in enumerate(summary.groups[group].columns):
+            if figures.mean and figures.deviation:
+                values = x[:, place].clip(*summary.clips[place])
+                for found, of in ((figures.mean, np.nanmean), (figures.deviation, np.nanstd)):
+                    held[group, place, of].append(found.low <= of(values) <= found.high)
+    return (float(np.mean(each)) for each in held.values() if len(each) > RUNS / 2)
 
 
 def pair(name: str, exact: bool) -> tuple[Schema, Rows, list[Model], list[float]]:

@@ -36,6 +36,20 @@ def _usual_numbers(model: Model, index: int) -> Floats:
     return np.asarray(mean + _NORMAL * spread)
 
 
+def _rare_value(model: Model, index: int, usual: float) -> tuple[float, float] | None:
+    """Where all quantiles are the `usual` value, as in a rare 0/1 flag: one value that stands for
+    the other rows, and their share. Together they give the input's mean."""
+    features = model.predictor.features
+    if not (span := features.ranges[index] if features.ranges else None):
+        return None
+    gap = float(features.mean[features.first[index]] - usual)
+    reach = (span.high if gap >= 0 else span.low) - usual
+    if shared := features.extra(index, "shared"):
+        share = 1 - float(features.mean[features.first[-1] + features.extras.index(shared)])
+        return (usual + (gap / share or reach or 1), share) if 0 < share < 0.5 else None
+    return (usual + reach, gap / reach) if reach and 0 < gap / reach < 0.5 else None
+
+
 def _usual_values(model: Model, index: int) -> tuple[Floats, Floats]:
     """Values that an input usually takes, as far as the model tells, and their weights."""
     features = model.predictor.features
@@ -45,6 +59,8 @@ def _usual_values(model: Model, index: int) -> tuple[Floats, Floats]:
     else:
         values = _usual_numbers(model, index)
         weights = np.ones(len(values))
+        if not np.ptp(values) and (rare := _rare_value(model, index, values[0])):
+            values, weights = np.array([values[0], rare[0]]), np.array([1 - rare[1], rare[1]])
     return values, weights / weights.sum()
 
 

@@ -51,7 +51,7 @@ def _holdout(model: Model, about: str) -> list[str]:
 def summary_facts(model: Model) -> list[tuple[str, str]]:
     """What the model is, what it guarantees, and what was measured of it, each with a label."""
     about = "about " if model.privacy and model.privacy.epsilon else ""
-    rows = f"{about}{plural(max(model.rows, 0), counted(model))}"
+    rows = f"{about}{plural(max(model.rows, 0), counted(model, total=True))}"
     what = (
         f"{language(model).prediction} from {plural(len(model.schema.inputs), 'input')}: "
         f"{size_text(model)} ({model.method}), trained on {rows}"

@@ -51,9 +51,11 @@ def filter_text(tests: Iterable[Comparison]) -> str:
     return " and ".join(f"{test.column} {test.relation} {operand(test)}" for test in tests)
 
 
-def counted(model: Model) -> str:
-    """What a model's counts are of. A private job counts all the rows of a person as one."""
-    return model.privacy.unit if model.privacy and model.privacy.epsilon else "row"
+def counted(model: Model, total: bool = False) -> str:
+    """What a model's counts are of. A private job counts all the rows of a person as one, and an
+    exact job does so in its `total`. Version 1, which has no ranges, always counted rows."""
+    privacy = model.privacy if model.predictor.features.ranges else None
+    return privacy.unit if privacy and (privacy.epsilon or total) else "row"
 
 
 def tidy(number: float, step: float) -> float:

@@ -16,6 +16,7 @@ from fedxai_core.explain.wording import filter_text
 from fedxai_core.filters import Comparison
 from fedxai_core.formats import figure, percent, plural
 from fedxai_core.learning.steps.evaluation import headline
+from fedxai_core.learning.steps.leakage import Z
 from fedxai_core.learning.steps.measures import Figure, Sampling
 from fedxai_core.model.file import Estimate, Model
 from fedxai_core.model.intervals import COVERAGE
@@ -50,6 +51,7 @@ class Score(Document, frozen=True, kw_only=True):
     coverage: Estimate | None
     flags: tuple[str, ...]
     filter: tuple[Comparison, ...] = ()
+    exposure: str = ""
 
     def records(self) -> list[Record]:
         ends = (
@@ -86,6 +88,11 @@ class Score(Document, frozen=True, kw_only=True):
             for b in self.calibration
         ]
         calibration: list[Block] = [Grid(bands, "<>>>")]
+        if self.exposure:
+            calibration.append(
+                f"The bands are of the rate per unit of {self.exposure}. What was predicted and "
+                f"observed is the mean amount in a row, over its whole {self.exposure}."
+            )
         if self.coverage:
             within = percent(self.coverage.value)
             calibration.append(f"{within} of the rows lie within their 90% prediction intervals.")
@@ -128,7 +135,9 @@ def score_rows(table: Table, model: Model, repeats: float = 1.0) -> Score:
 
     def found(values: Floats) -> Estimate:
         value, variance = mean(values)
-        return estimate(value, math.sqrt(variance), *((0, 1) if loss.categorical else ()))
+        if values.dtype == bool or loss.categorical:
+            return _share(value, len(values) / repeats)
+        return estimate(value, math.sqrt(variance))
 
     expected = loss.expected(scores, rows)
     if schema.kind == "classes":
@@ -156,6 +165,16 @@ def score_rows(table: Table, model: Model, repeats: float = 1.0) -> Score:
         coverage=coverage,
         flags=tuple(flags),
         filter=model.filter,
+        exposure=schema.exposure.name if schema.exposure else "",
+    )
+
+
+def _share(share: float, rows: float) -> Estimate:
+    """With Wilson's interval, which a band without any event still has."""
+    pull = Z**2 / rows
+    middle, half = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return Estimate(
+        share, max(0, (middle - half) / (1 + pull)), min(1, (middle + half) / (1 + pull))
     )
 
 

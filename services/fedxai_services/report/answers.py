@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from fedxai_core.explain.effects import effects
 from fedxai_core.explain.summary import measure_text
 from fedxai_core.explain.wording import language
 from fedxai_core.formats import figure, plural
@@ -111,7 +112,7 @@ def _accuracy(job: JobFinding, model: Model) -> Answer:
     ]
     if error.value + error.margin < error.baseline:
         return Answer(f"The model beats {baseline}", text, "accuracy", "good")
-    if error.value < error.baseline:
+    if error.value - error.margin < error.baseline and effects(model):
         return Answer(f"Too noisy to tell if it beats {baseline}", text, "accuracy")
     return Answer(f"The model does not beat {baseline}", text, "accuracy", "caution")
 

@@ -50,6 +50,7 @@ def job_page(verdict: Verdict, job: JobFinding, model: Model) -> str:
         answers=answers(verdict, job, model),
         words=language(model),
         counted=counted(model),
+        total=counted(model, total=True),
         filter=filter_text(model.filter),
         size=size_text(model),
         meanings=_MEANINGS,

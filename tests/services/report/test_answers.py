@@ -50,7 +50,8 @@ def test_leakage_is_judged_by_its_interval(auc, headline):
     [
         (3, "The model beats the mean"),
         (3.8, "Too noisy to tell if it beats the mean"),
-        (4.1, "The model does not beat the mean"),
+        (4.1, "Too noisy to tell if it beats the mean"),
+        (4.6, "The model does not beat the mean"),
     ],
 )
 def test_accuracy_is_judged_with_its_margin(rmse, headline):

@@ -173,3 +173,10 @@ def test_a_filtered_model_is_scored_on_such_rows_and_names_the_others(tmp_path):
         notes = command("explain", files, tmp_path / "rows.csv", "--row", row).stderr
         assert ("does not hold" in notes) == (row == 2)
     assert f"only where {age} >= 60 and" in command("explain", files).stdout
+
+
+def test_a_band_without_an_event_still_has_a_margin():
+    model = model_for("readmitted")
+    site = SITES[0][:100].assign(readmitted=model.schema.target.levels[0])
+    overall = fedxai.score(model, site).calibration[0].observed
+    assert (overall.value, overall.high) == (0, pytest.approx(0.037, abs=0.001))
