@@ -60,7 +60,7 @@ def learn(spec: JobSpec, context: Context) -> Learner[Fit]:
         growth = _Growth(fitted, parts, floor, columns)
         yield from (growth.noised(left) if context.noise else growth.exact())
         linear, freedom, saving = growth.linear()
-        candidates += [linear, growth.pruned()]
+        candidates += [linear, growth.full()]
         parameters += [freedom, growth.prior.freedom]
     verdict = yield from release.release(candidates, fitted, parameters, saving)
 
@@ -134,10 +134,19 @@ class _Growth:
         steps = min(max(2, fitted.rounds.left), _MOST_LAST_STEPS)
         yield from fitted.polish(STEP, end - fitted.spent, steps, self.prior)
 
-    def pruned(self) -> Additive:
-        """The model as it stands, without the tables that are not worth reading."""
-        model, least = self._model(), _LEAST_TABLE * _spread(self._solver)
-        kept = model.curves + tuple(term for term in model.pairs if term.importance > least)
+    def full(self) -> Additive:
+        return self._pruned(self._model())
+
+    def _pruned(self, model: Additive) -> Additive:
+        """Without the tables that are not worth reading, and the terms that are expected to add
+        more error than they remove: those under twice the variance of one weight (Akaike)."""
+        sampling, blur = self._solver.errors(_SHARES[STEP])
+        least = math.sqrt(2 * (sampling + blur * self._layout.size))
+        sizes = {1: least, 2: max(least, _LEAST_TABLE)}
+        spread = _spread(self._solver)
+        kept = tuple(
+            term for term in model.terms if term.importance > sizes[len(term.axes)] * spread
+        )
         return Additive(model.features, model.intercept, kept, model.loss)
 
     def linear(self) -> tuple[Additive, float, float]:
@@ -150,7 +159,7 @@ class _Growth:
         weights = prior(Likelihood(found.precision[..., :size, :size], found.shift[..., :size]))
         gap = fitted.weights.copy()
         gap[..., :size] -= weights
-        return layout.model(weights[:, 0]), prior.freedom, fitted.deviance_of(gap)
+        return self._pruned(layout.model(weights[:, 0])), prior.freedom, fitted.deviance_of(gap)
 
     def _model(self) -> Additive:
         return self._layout.model(self._solver.weights[:, 0])
