@@ -51,6 +51,8 @@ _MOST_LINEAR_STEPS = 4
 _NOISED_STRIDE = 1.0
 # The part of a linear step's budget that goes to its Gram matrix.
 _GRAM_SHARE = 0.7
+# Rows per unit of noise and per size^1.5, with which a quarter of the budget shows a Gram matrix.
+_AMPLE = 60
 # Each polishing step gets this much more than the last.
 _GROWTH = 1.3
 # A new column's curvature is guessed this much too high, so that its first step does not overshoot.
@@ -297,8 +299,11 @@ class Solver:
         back, tracker = np.linalg.pinv(self.whitening), self._tracker
         curvatures = self._curvatures[:, None, None]
         moved = (self.weights - self._tracked) @ back.T * curvatures / np.sqrt(unit)
-        # A heavy number's gradient changes with the clip, which would be taken for curvature.
-        settled = bool(query.gram_share) or (self.target.heavy and self.loss.outcome == "number")
+        # Where the rows pay for a number's Gram matrices, what looks like a flat direction is only
+        # clipped rows, and a step along it would leap. So it is with a heavy target.
+        measured = self._whitens and rows > _AMPLE * self.noise * size**1.5
+        known = self.target.heavy or measured or groups > 1
+        settled = bool(query.gram_share) or (known and self.loss.outcome == "number")
         tracker.observe(moved, gradients, (noise * gains) ** 2, settled)
         # The gradient's covariance, from the sampling of rows and from the noise.
         covariance = dispersion * tracker.curvature + tracker.covariance
