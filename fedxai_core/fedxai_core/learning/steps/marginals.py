@@ -135,8 +135,9 @@ def of_number(
         return Marginal(blank, np.zeros(0), shared, shared, shared, shared, shared, part)
 
     # Each end of the range is at a rank that `fewest` persons reach. Noise has hidden as many, and
-    # any rows that no bin accounts for.
-    hidden = min(0.5, max(fewest, (present - histogram.total) / 2) / rest.total)
+    # any rows that no bin accounts for, perhaps all on one side.
+    unseen = fewest + max(fewest, present - histogram.total) * bool(histogram.noise)
+    hidden = min(0.5, unseen / rest.total)
     end = 0.0 if histogram.noise else min(0.5, fewest / rest.total) * (1 - 1e-9)
     low, high = _fenced(rest, end)
     ordered = np.sort(rest.counts)[::-1]
@@ -194,7 +195,7 @@ def _with_margin(low: float, high: float, hidden: float, logarithmic: bool) -> t
     if logarithmic:
         margin = max(margin, high)
         floor = roundest(low / (2 + 8 * part), low / 2)
-    elif low >= 0 > floor and hidden < 0.15:
+    elif low >= 0 > floor and hidden < 0.3:
         floor = 0.0
     return floor, roundest(high + 0.8 * margin, high + 1.2 * margin)
 
