@@ -45,7 +45,6 @@ class Clusters(RowQuery, frozen=True):
         return (Block((1, len(self.centres), self._width), 1.0, row_bound(self._width)),)
 
     def factors(self, rows: Rows) -> list[Factors]:
-        require(not self.frame.fence, "a fence is for exact jobs: its work follows the rows")
         table = self.frame.standard(rows).clip(-REACH, REACH)
         products = np.ascontiguousarray(row_products(table[:, 1:], self.centres).T)
         return [Factors(self._weights(table[:, 1:], products).T, table[:, : self._width])]
