@@ -25,7 +25,7 @@ from fedxai_core.queries.study import Bins, Powers, Subgroups, Tabulate
 from fedxai_core.schema import Column
 from fedxai_core.spec import JobSpec
 from fedxai_core.study.document import estimate, group_names
-from fedxai_core.study.moments import Range, moments
+from fedxai_core.study.moments import Range
 from fedxai_core.study.quartiles import Quartiles
 from fedxai_core.study.summary import Figures, Group, Summary
 
@@ -78,10 +78,12 @@ class _Number:
             parts.append(Bins(self.place, cut, np.tile(line, (cut.count, 1))))
         return parts
 
-    def finer_bins(self) -> list[Bins]:
+    def finer_bins(self, noise: float) -> list[Bins]:
         parts = []
         for cut, each in zip(self.cuts, self.quartiles, strict=True):
             lines = [quartiles.finer() for quartiles in each]
+            if noise and not cut.levels:
+                lines = [np.union1d(lines[0], self.range.ends())]
             width = max(map(len, lines))
             # A repeated edge makes an empty bin, which `take` leaves out with its noise.
             full = [np.r_[line, np.full(width - len(line), max(line, default=0))] for line in lines]
@@ -141,10 +143,13 @@ def describe(spec: JobSpec, context: Context) -> Learner[Summary]:
                 numbers[part.column].range.take(part.edges[0], lines[0, :-1], deviation)
         left -= _RANKS_SHARE
         for _ in range(0 if noise else _EXACT_ROUNDS):
-            yield from tabulate([p for n in numbers.values() for p in n.finer_bins()], 0)
+            yield from tabulate([p for n in numbers.values() for p in n.finer_bins(0)], 0)
     parts = [_main_part(i, column, numbers.get(i), by) for i, column in enumerate(columns)]
-    ranks = [part for number in numbers.values() for part in number.finer_bins()]
+    ranks = [part for number in numbers.values() for part in number.finer_bins(noise)]
     counted, *tables = yield from tabulate([sizes, *parts, *ranks], left)
+    for part, (lines, deviation) in zip(ranks, tables[len(parts) :], strict=True):
+        if noise and not part.by.levels:
+            numbers[part.column].range.check(part.edges[0], lines[0, :-1], deviation)
 
     names = group_names(None if place is None else columns[place])
     groups = []
@@ -157,13 +162,22 @@ def describe(spec: JobSpec, context: Context) -> Learner[Summary]:
         ]
         groups.append(Group(name, size, tuple(figures)))
     hint = " at this epsilon. Declaring its bounds would help" if noise else ""
+    unsized = [index for index, number in numbers.items() if not number.range.known]
     notes = tuple(
+        f"{columns[index].name!r} has no mean or deviation: too few rows differ from its usual "
+        "values to find how far they reach. Describe fewer columns, raise epsilon, or give it "
+        "bounds in the catalogues. A column of 0 and 1 is best offered as a category."
+        for index in unsized
+    ) + tuple(
         f"Too few rows have a value for {columns[index].name!r} to find its size{hint}."
         for index in wanted
         if index not in numbers
     )
     by_name = "" if place is None else columns[place].name
-    clips = [(p.low, p.high) if isinstance(p, Powers) else None for p in parts if noise]
+    clips = [
+        (part.low, part.high) if isinstance(part, Powers) and index not in unsized else None
+        for index, part in enumerate(parts if noise else ())
+    ]
     return Summary(
         schema=spec.schema,
         filter=spec.filter,
@@ -226,9 +240,9 @@ def _figures(
         ).estimates()
         # A quarter of the rows lie beyond each of the outer quartiles.
         least = max(0, quartiles[2].low - quartiles[0].high) / math.sqrt(8) if quartiles else 0
-        return Figures(
-            blanks, *moments(present, noise, number.range.low, number.range.high, least), quartiles
-        )
+        if not number.range.known:
+            return Figures(blanks, quartiles=quartiles)
+        return Figures(blanks, *number.range.moments(present, noise, least), quartiles)
     if not column.levels:
         return Figures(blanks)
     # Mostly no row has an unlisted level, and its noise would keep the others from adding up.

@@ -101,10 +101,9 @@ class Evaluation(Release, frozen=True, kw_only=True):
             listed = ", ".join(f"{figure(cap, 3)} ({name})" for cap, (name, _) in caps)
             notes.append(
                 f"A holdout row counts towards the {self.measure} up to {listed}. What rows have "
-                "beyond that is estimated from the training rows. The margins leave out a holdout "
-                "row that is far worse than those, which the noise hides: one at 100 times its "
-                f"limit would add {figure(99 * self.caps[0] / max(overall.rows.value, 1), 2)} to "
-                f"{self.models[0]}. `fedxai data score` shows such rows' effect at their site."
+                "beyond that is estimated from the training rows. The noise hides a holdout row "
+                "that is far worse than those, so the margins leave it out. `fedxai data score` "
+                "clips nothing."
             )
         title = f"{self.measure} of {self.schema.target.name} on the holdout"
         return [

@@ -9,8 +9,11 @@ beyond
 
 and most tails fall faster. Of two choices of r, the one that reaches further counts. T leaves fewer
 rows beyond the range than the noise's deviation, so clipping moves a sum by less than noise does.
-The deviation's interval also reaches further up, for those few. Without noise the range holds every
-row.
+Without noise the range holds every row.
+
+The last round counts the rows beyond each end. The intervals reach further out by what those would
+add if they lay twice as far from the median as the end does. If they are many, or if nothing showed
+but one shared value, the column's size was not found, and it gets neither figure.
 
 Both figures are smooth functions of the sums, so their deviations follow from their gradients.
 """
@@ -32,14 +35,15 @@ _OUTER, _INNER, _LEFT = 3.0, 20.0, 0.25
 _SHOWS, _SHOWS_ALONE = 2.0, 4.0
 # The bounds on k and on (d / e)^k. Where few rows show, d and e are rough.
 _MOST_POWER, _GROWTH = 2.5, (1.05, 15.0)
-# What clipped rows may add to a sum of squares, in deviations of its noise.
-_CLIPPED = 0.5
+# A range is wrong if the rows beyond an end are this many deviations, and this part of all rows.
+_PLAINLY_BEYOND, _MOST_BEYOND = 3.0, 0.02
 # For each of the terms of `Powers`, what it adds to the sums of t and of t^2.
 _FIRST, _SECOND = np.array([0, 0.5, 1]), np.array([0.0, 0, 1])
 
 
 class Range:
-    """From `low` to `high`, for a column whose histogram so far is `found`."""
+    """From `low` to `high`, for a column whose histogram so far is `found`. `beyond` are the shares
+    of its values below and above, and it is `known` unless those or the histogram say otherwise."""
 
     def __init__(self, found: Histogram, bounds: tuple[float, float] | None) -> None:
         self._found, self._bounds = found, bounds
@@ -48,10 +52,17 @@ class Range:
         self._first, self._middle, self._last = (rest if rest.total else found).quantiles(
             np.array([0.1, 0.5, 0.9])
         )
+        others = found.total - found.counts[found.points].max(initial=0)
+        self._blind = others < min(_SHOWS_ALONE * found.noise, found.total / 2)
+        self.known, self.beyond = bool(bounds) or not self._blind, np.zeros(2)
         self._keep(float(found.start[0]), float(found.end[-1]))
 
     def _keep(self, low: float, high: float) -> None:
-        if self._found.noise and self._bounds and self._bounds[0] < high and low < self._bounds[1]:
+        if self._blind and self._bounds:
+            low, high = self._bounds
+        elif (
+            self._found.noise and self._bounds and self._bounds[0] < high and low < self._bounds[1]
+        ):
             low, high = max(low, self._bounds[0]), min(high, self._bounds[1])
         self.low, self.high = low, high if high > low else low + max(abs(low), 1e-3) * 1e-6
 
@@ -79,6 +90,39 @@ class Range:
         places = 2 - math.floor(math.log10(high - low))
         self._keep(round(low - 10.0**-places / 2, places), round(high + 10.0**-places / 2, places))
 
+    def ends(self) -> Floats:
+        """Two edges for the last histogram of all rows, which count those beyond the range."""
+        return np.array([self.low, self.high + (self.high - self.low) * 1e-9])
+
+    def check(self, edges: Floats, counts: Floats, noise: float) -> None:
+        """That histogram, whose `edges` include `ends`."""
+        first, last = np.searchsorted(edges, self.ends())
+        tails = counts[: first + 1], counts[last + 1 :]
+        self.beyond = np.array([tail.sum() for tail in tails]).clip(0) / max(counts.sum(), noise)
+        if self._bounds:
+            self.beyond *= np.not_equal(self._bounds, (self.low, self.high))
+        for tail, share in zip(tails, self.beyond, strict=True):
+            if share > _MOST_BEYOND and tail.sum() > _PLAINLY_BEYOND * noise * math.sqrt(len(tail)):
+                self.known = False
+
+    def moments(self, terms: Floats, noise: float, least: float) -> tuple[Estimate, Estimate]:
+        """The mean and the deviation, from the first three sums of `Powers` in this range. The
+        deviation is known to be at `least` this."""
+        low, rows, span = self.low, float(terms.sum()), self.high - self.low
+        first, second = float(terms @ _FIRST / rows), float(terms @ _SECOND / rows)
+        slope = (_FIRST - first) / rows
+        mean = estimate(first, noise * float(np.linalg.norm(slope)), 0, 1)
+        blur = noise * float(np.linalg.norm((_SECOND - second) / rows - 2 * first * slope))
+        variance = estimate(second - first**2, blur, (least / span) ** 2 * bool(noise))
+        reach = np.abs(np.array([0, 1]) - (self._middle - low) / span)
+        down, up = (self.beyond * reach).tolist()
+        means = mean.value, mean.low - down, mean.high + up
+        squares = variance.value, variance.low, variance.high + 3 * float(self.beyond @ reach**2)
+        return (
+            Estimate(*(low + span * end for end in means)),
+            Estimate(*(span * math.sqrt(end) for end in squares)),
+        )
+
 
 def showing(bins: Floats, first: int) -> int:
     """How many of a tail's `bins`, which count in deviations of their noise, it takes to reach the
@@ -104,18 +148,3 @@ def _reach(distances: Floats, bins: Floats, start: float) -> float:
     powers = (math.log(outer / _LEFT) / np.log(rows[1:] / outer)).clip(max=_MOST_POWER)
     growth = np.exp((places[0] - places[1:]) * powers).max()
     return float(np.exp(places[0]) * np.clip(growth, *_GROWTH))
-
-
-def moments(
-    terms: Floats, noise: float, low: float, high: float, least: float
-) -> tuple[Estimate, Estimate]:
-    """The mean and the deviation, from the first three sums of `Powers` between `low` and `high`.
-    The deviation is known to be at `least` this."""
-    rows, span = float(terms.sum()), high - low
-    first, second = float(terms @ _FIRST / rows), float(terms @ _SECOND / rows)
-    slope = (_FIRST - first) / rows
-    mean = estimate(low + span * first, span * noise * float(np.linalg.norm(slope)), low, high)
-    blur = noise * float(np.linalg.norm((_SECOND - second) / rows - 2 * first * slope))
-    variance = estimate(second - first**2, blur, (least / span) ** 2 * bool(noise))
-    ends = variance.value, variance.low, variance.high + _CLIPPED * blur
-    return mean, Estimate(*(span * math.sqrt(end) for end in ends))

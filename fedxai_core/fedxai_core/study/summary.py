@@ -108,9 +108,9 @@ class Summary(Release, frozen=True, kw_only=True):
             if clip
         ]:
             notes.append(
-                "Means and deviations, with their margins, are of values clipped to these ranges: "
-                f"{'; '.join(ranges)}. Too few rows lie beyond to show through the noise, but a "
-                "far one would raise the true deviation. Quartiles are not affected."
+                "Means and deviations are of values clipped to these ranges: "
+                f"{'; '.join(ranges)}. The margins allow for rows a little beyond, but not for a "
+                "few far ones, which the noise hides. Quartiles are not affected."
             )
         if self.privacy and self.privacy.unit == "person":
             notes.append("All the rows of one person together count as one.")

@@ -168,7 +168,7 @@ def verify(
     print(*_verdict_lines(verdict), sep="\n")
     if job:
         whose = f"the lost job {job!r}, as its clients signed" if is_lost else f"the job {job!r}"
-        print(*labelled("Model", f"{model} is the model of {whose}.", 13), sep="\n")
+        print(*labelled("Model", f"{model} is the result of {whose}.", 13), sep="\n")
 
 
 @app.command()

@@ -91,7 +91,8 @@ def evaluate_spec(
     offers: Mapping[str, Offer], models: Sequence[tuple[str, Model]], options: StudyOptions
 ) -> JobSpec:
     """`models` are one or two, each after its job's name. They are scored on the largest holdout
-    that none of them was trained on."""
+    that none of them was trained on and, unless the options give a filter or are exact, under the
+    comparisons of their own filters."""
     require(len(models) in (1, 2), "name one job to evaluate, or two")
     for name, model in models:
         problem = "it had no holdout, or is of fedxai 0.1. Train it again"
@@ -99,4 +100,8 @@ def evaluate_spec(
     choice = _Choice(offers, options)
     names, scored = zip(*models, strict=True)
     holdout = min(model.holdout for model in scored)
-    return choice.spec(joint_schema(scored, choice.by), names, holdout, EVALUATE_EPSILON)
+    spec = choice.spec(joint_schema(scored, choice.by), names, holdout, EVALUATE_EPSILON)
+    if spec.filter or spec.exact:
+        return spec
+    own = dict.fromkeys(test for model in scored for test in model.filter)
+    return msgspec.structs.replace(spec, filter=tuple(own))

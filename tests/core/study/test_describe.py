@@ -75,6 +75,24 @@ def test_a_far_row_is_hidden_and_the_table_states_the_range_that_its_figures_are
     assert not described(COLUMNS[1:2], x, exact=True).clips
 
 
+def test_a_column_of_mostly_zeros_gets_a_mean_that_holds_or_none():
+    rng = np.random.default_rng(0)
+    flag, cost = rng.random(1500) < 0.03, (rng.random(1500) < 0.3) * rng.lognormal(7, 1.2, 1500)
+    x = np.c_[flag, cost, flag, rng.normal(size=(1500, 4))]
+    columns = [
+        Column("flag"),
+        Column("cost"),
+        Column("bounded", bounds=(0, 1)),
+        *map(Column, "abcd"),
+    ]
+    summaries = [described(columns, x, seed=seed) for seed in range(20)]
+    for place, values in enumerate(x.T[:3]):
+        means = [summary.groups[0].columns[place].mean for summary in summaries]
+        assert sum(not holds(mean, values.mean()) for mean in means if mean) <= 3
+        assert all(means) == (place == 2)
+    assert "'flag' has no mean or deviation" in str(summaries[0])
+
+
 def test_without_noise_the_figures_are_exact():
     x = patients(2000)
     (group,) = described(COLUMNS, x, exact=True).groups
@@ -111,7 +129,8 @@ def test_odd_columns_and_empty_groups_give_dashes_and_no_error():
     for exact in (False, True):
         summary = described(COLUMNS, x, "" if exact else "ward", exact)
         constant, blank, two, _ = summary.groups[0].columns
-        assert constant.mean.value == pytest.approx(7, abs=0.2) and holds(constant.quartiles[1], 7)
+        assert holds(constant.quartiles[1], 7)
+        assert holds(constant.mean, 7) if exact else constant.mean is None
         assert blank.mean is None and blank.blanks.value > 0.95
         assert two.mean.value == pytest.approx(5e11, rel=0.2)
     west = described(COLUMNS, x, "ward").groups[2]

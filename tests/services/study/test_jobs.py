@@ -9,12 +9,14 @@ import pytest
 from typer.testing import CliRunner
 
 import fedxai
+from fedxai_core.filters import Comparison
 from fedxai_core.spec import JobSpec
 from fedxai_core.studies import Study
 from fedxai_core.tables.sample import sample_table
 from fedxai_security.privacy import noise
 from fedxai_services.cli.main import app
 from fedxai_services.simulation.local import LocalFederation
+from fedxai_services.study.jobs import evaluate_spec
 from tests.services.federations import aggregator_thread, client_threads
 
 STAY, AGE = "stay (days)", "age (years)"
@@ -89,6 +91,16 @@ def test_an_evaluation_scores_the_holdout_that_both_models_left_out(local, model
     assert group.rows.value == models["ratio"].quality.rows < models["wide"].quality.rows
     assert group.losses[0].holdout.value == pytest.approx(models["ratio"].headline.value ** 2)
     assert exact.better == "wide" and "admission: emergency" in text
+
+
+def test_an_evaluation_takes_the_models_filters_unless_it_has_its_own(local, models):
+    with joined(local) as federation:
+        offers = federation.offers()
+    older = (Comparison(AGE, ">=", 60),)
+    pair = [("a", msgspec.structs.replace(models["wide"], filter=older)), ("b", models["ratio"])]
+    assert evaluate_spec(offers, pair, {}).filter == older
+    assert evaluate_spec(offers, pair, {"filter": f"{AGE} < 9"}).filter[0].value == 9
+    assert not evaluate_spec(offers, pair, {"exact": True}).filter
 
 
 @pytest.mark.parametrize(
