@@ -76,12 +76,14 @@ def _folded(total: Ints) -> Ints:
 
 
 def _unfolded(values: Floats, block: Block) -> Floats:
+    if not block.symmetric:
+        return values.reshape(block.shape)
     groups, width, _ = block.shape
     first, second, above = np.hsplit(values.reshape(groups, -1) / 2, [width, 2 * width])
     matrices = np.zeros(block.shape)
     matrices[:, *np.triu_indices(width, 1)] = above
     matrices += matrices.transpose(0, 2, 1)
-    matrices[:, *np.diag_indices(width)] = first + second
+    matrices[:, range(width), range(width)] = first + second
     return matrices
 
 
@@ -166,7 +168,7 @@ def decode_noised(total: Ints, blocks: Sequence[Block], sensitivity: int, cohort
     steps = [b.bound / r**2 for b, r in zip(blocks, radii(blocks, sensitivity), strict=True)]
     parts = np.split(total, np.cumsum([noised_size(block) for block in blocks])[:-1])
     values = [
-        _unfolded(part * step, block) if block.symmetric else (part * step).reshape(block.shape)
+        _unfolded(np.multiply(part, step, dtype=np.float64), block)
         for part, block, step in zip(parts, blocks, steps, strict=True)
     ]
     return Sums(values, [SCALE * math.sqrt(cohort) * step for step in steps], cohort)

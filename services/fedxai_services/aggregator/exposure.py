@@ -99,7 +99,7 @@ def model_families(model: Model | None, finished: float | None) -> Iterator[Metr
         {(model.method, safe(model.schema.target.name[:_LABEL_LENGTH])): 1} if model else {},
     )
     yield gauge("fedxai_model_timestamp_seconds", "When the latest model was finished.", finished)
-    measured = {
+    measured: dict[tuple[str, ...], float] = {
         (figure.name, predictor): value
         for figure in (quality.measures if quality else ())
         for predictor, value in (("model", figure.value), ("mean", figure.baseline))

@@ -1,4 +1,4 @@
-"""From fitted weights to the rule base that is printed: in the data's units, and in round numbers."""
+"""From fitted weights to the printed rule base: in the data's units, and in round numbers."""
 
 import math
 
@@ -56,7 +56,7 @@ def _two_valued(premises: Premises, index: int) -> bool:
 
 
 def _deviations(solver: Solver) -> Floats:
-    """Per output, the residuals' deviation in the scores' units, but no more than a large effect."""
+    """Per output, the residuals' deviation in the scores' units, and at most a large effect."""
     deviations: Floats = np.minimum(
         solver.deviation / np.sqrt(solver.target.unit), solver.target.spread
     )

@@ -45,7 +45,7 @@ class History:
         self.records.append(Started(name, self.group.open(spec, job=name), "operator"))
 
     def round(self, part=0.25, members=None, answering=None):
-        """Spends this part of the job's rho, floor and all. With `answering`, the round is abandoned."""
+        """Spends this part of the job's rho, floor and all. With `answering`, it is abandoned."""
         members, cost = members or self.members, self.group.terms.cost
         rho = cost and cost.rho * part - self.group.terms.floor
         sensitivity = self.group.sensitivity(rho, len(members)) if cost else 0
