@@ -69,7 +69,8 @@ class Loss(Value, frozen=True, omit_defaults=True):
     def mean(self, scores: Floats) -> Floats:
         """The number, the probabilities or the rate that the scores stand for."""
         if self.outcome == "binary":
-            return 1 / (1 + np.exp(-scores.clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)))
+            risks: Floats = 1 / (1 + np.exp(-scores.clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)))
+            return risks
         if self.outcome == "classes":
             odds = np.exp(np.maximum(scores - scores.max(axis=1)[:, None], -LARGEST_LOG_ODDS))
             shares: Floats = odds / odds.sum(axis=1)[:, None]
@@ -96,7 +97,7 @@ class Loss(Value, frozen=True, omit_defaults=True):
     def observed(self, rows: Rows) -> Floats:
         """The targets, laid out like the scores."""
         if self.outcome == "classes":
-            return (rows.y[:, None] == np.arange(self.outputs)).astype(np.float64)
+            return np.asarray(rows.y[:, None] == np.arange(self.outputs), np.float64)
         return rows.y[:, None]
 
     def expected(self, scores: Floats, rows: Rows) -> Floats:
