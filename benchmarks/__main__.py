@@ -16,6 +16,7 @@ SECTIONS = (
     "accuracy",
     "privacy",
     "additive",
+    "reported_error",
     "fedavg",
     "secure_sum",
     "rounds",

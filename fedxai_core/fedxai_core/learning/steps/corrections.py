@@ -83,7 +83,8 @@ def fit_rules(
         yield from fitted.polish(STEP, (1 - _FIRST_PART) * share, steps, prior)
         # The linear model was left unfinished. What the rules have in common finishes it.
         pull = (prior.precision @ (fitted.weights - base)[..., columns, None]).sum(axis=1)
-        corrected[:, 0, columns] += np.linalg.solve(prior.precision.sum(axis=1), pull)[..., 0]
+        spread = np.linalg.pinv(prior.precision.sum(axis=1), hermitian=True)
+        corrected[:, 0, columns] += (spread @ pull)[..., 0]
     else:
         yield from fitted.converge(STEP, prior, max(2, fitted.rounds.left - 1))
 
