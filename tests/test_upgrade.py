@@ -17,6 +17,8 @@ import pytest
 import yaml
 
 from fedxai import Federation, FedxaiError, Unreachable, load_model
+from fedxai_core.spec import JobSpec
+from fedxai_core.studies import Study
 from fedxai_security.ledger.ledger import read_ledger
 from tests.services.federations import eventually
 from tests.services.membership.parties import fedxai
@@ -190,8 +192,11 @@ def test_budgets_jobs_models_and_log_outlast_the_upgrade(tmp_path, monkeypatch, 
         predicted = load_model("first.json").predict(pd.read_csv("north.csv"))
         assert predicted == pytest.approx(pd.read_csv("before.csv")["prediction"], rel=1e-4)
 
-        with pytest.raises(FedxaiError, match="today's holdout: it is of fedxai 0.1"):
+        # The command refuses to evaluate an old model, and so does the aggregator.
+        with pytest.raises(FedxaiError, match="or is of fedxai"):
             federation.evaluate("first")
+        with pytest.raises(FedxaiError, match="holdout: it is of fedxai"):
+            federation.run(JobSpec(load_model("first.json").schema, study=Study(("first",))))
 
         # An old job's name still spends nothing, and its file still runs.
         spent = federation.clients()

@@ -126,9 +126,11 @@ class Served:
 
 
 def range_text(model: Model, column: Column) -> str:
-    """Empty if the model has none for that column."""
+    """Empty if the model has none for that column, or could not measure it."""
     span = dict(zip(model.schema.inputs, model.predictor.features.ranges, strict=False)).get(column)
-    return f"{value_text(column, span.low)} to {value_text(column, span.high)}" if span else ""
+    if not span or span.low == span.high:
+        return ""
+    return f"{value_text(column, span.low)} to {value_text(column, span.high)}"
 
 
 def _cell_schema(column: Column, span: str) -> dict[str, Any]:

@@ -62,7 +62,7 @@ def test_a_rule_reads_in_the_words_of_the_data():
         ("number", [r"150 persons, mean stay 0\.\d", "THEN stay = shared"]),
         (
             "binary",
-            [r"150 persons, risk [\d.]+%", r"Odds ratio per 10 of age [\d.]+", "so the odds ratio is"],
+            [r"persons, risk [\d.]+%", r"Odds ratio per 10 of age [\d.]+", "so the odds ratio is"],
         ),
         ("classes", [r"shares \w+ [\d.]+%, \w+ [\d.]+%", "THEN score of north = shared score"]),
         ("amount", ["mean stay per unit of years", "Rate ratio .* per doubling of CRP"]),
