@@ -3,6 +3,7 @@
 import codecs
 import math
 import re
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import msgspec
@@ -139,6 +140,15 @@ class Catalogue(Value, frozen=True, kw_only=True, omit_defaults=True):
         """The columns that the site's table must have."""
         person = [self.person_column] if self.person_column else []
         return [column.local.name for column in self.columns] + person
+
+
+def places_of(names: Sequence[str], header: Iterable[str]) -> list[int]:
+    """Where a source has each of these columns. An error repeats no name from the source."""
+    keys = list(map(fold, header))
+    for name in names:
+        require(fold(name) in keys, f"the data has no column {name!r}")
+        require(keys.count(fold(name)) == 1, f"the data has the column {name!r} twice")
+    return [keys.index(fold(name)) for name in names]
 
 
 def round_figure(least: float) -> int:

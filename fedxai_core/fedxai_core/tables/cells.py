@@ -195,6 +195,14 @@ class Cells:
         unparsed: Bools = np.isnan(self.read(column, markers)) & ~self.blank
         return unparsed
 
+    def strange(self, column: Column, values: Floats) -> Bools:
+        """The cells that are no listed level, or are text in a number or a date, given the
+        `values` that they were read as."""
+        strange: Bools = values == len(column.levels) if column.levels else np.isnan(values)
+        if not column.levels and (strange := strange & ~self.absent).any():
+            strange &= self.unparsed(column)
+        return strange
+
     def labels(self) -> NDArray[np.uint64]:
         """Equal for equal cells, in any file and process. All blank cells share one."""
         keys = "\n".join(self.keys).encode(errors="replace").split(b"\n")

@@ -49,18 +49,10 @@ def reading(table: Table, column: Column) -> Reading:
     cells = table[column.name]
     values = cells.read(column)
     missing = np.isnan(values)
+    strange, known = cells.strange(column, values), values[~missing]
     low = mean = high = None
-    if column.levels:
-        strange = values == len(column.levels)
-    else:
-        strange = cells.unparsed(column) & ~cells.absent
-        if not missing.all():
-            known = values[~missing] if missing.any() else values
-            low, mean, high = (
-                float(known.min()),
-                float((known / len(known)).sum()),
-                float(known.max()),
-            )
+    if len(known) and not column.levels:
+        low, mean, high = float(known.min()), float((known / len(known)).sum()), float(known.max())
     row = int(strange.argmax()) + 1 if strange.any() else None
     example = cells.text(row - 1)[:60] if row else None
     return Reading(column, int(missing.sum()), int(strange.sum()), example, row, low, mean, high)
@@ -73,12 +65,12 @@ def inputs_to_predict(table: Table, schema: Schema) -> tuple[Floats, list[Readin
     the mean would hide a mistake behind plausible predictions.
     """
     sources = sources_of(schema.inputs)
-    table.require_for_owner([column.name for column in sources])
+    x = table.inputs(schema)
     doubtful = (c for c in sources if table[c.name].unparsed(c).any() or c.levels)
     found = [seen for column in doubtful if (seen := reading(table, column)).strange]
     for seen in found:
         require(seen.column.levels or seen.strange <= len(table) - seen.missing, seen.complaint)
-    return table.inputs(schema), found
+    return x, found
 
 
 def warnings(table: Table, schema: Schema, ids: Sequence[str] = ()) -> list[str]:
@@ -115,7 +107,7 @@ def duplicates(table: Table) -> Iterator[str]:
     hashes, chance = np.zeros(len(table), np.uint64), 1.0
     random = np.random.default_rng(0)
     for name in table.columns:
-        _, which, counts = np.unique(table.labels(name), return_inverse=True, return_counts=True)
+        _, which, counts = np.unique(table[name].labels(), return_inverse=True, return_counts=True)
         hashes += random.integers(2**64, size=len(counts), dtype=np.uint64)[which]
         chance *= float(((counts / max(len(table), 1)) ** 2).sum())
     copies = len(table) - len(np.unique_counts(hashes).counts)

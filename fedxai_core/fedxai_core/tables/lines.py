@@ -16,9 +16,8 @@ import pyarrow as pa
 
 from fedxai_core import limits
 from fedxai_core.errors import require
-from fedxai_core.schema import fold
 from fedxai_core.tables.arrow import parse_text
-from fedxai_core.tables.catalogue import Dialect
+from fedxai_core.tables.catalogue import Dialect, places_of
 
 LONGEST_LINE = 2**20
 _PIECES_IN_A_BLOCK = 4
@@ -32,12 +31,7 @@ class Lines:
         self._separator = "\t" if dialect.separator == "tab" else dialect.separator
         self.too_long = 0
         header = self._header(dialect)
-        self._width = len(header)
-        for name in names:
-            count = header.count(fold(name))
-            require(count, f"the data has no column {name!r}")
-            require(count == 1, f"the data has the column {name!r} twice")
-        self._places = [header.index(fold(name)) for name in names]
+        self._width, self._places = len(header), places_of(names, header)
 
     def _header(self, dialect: Dialect) -> list[str]:
         if dialect.width:
@@ -52,7 +46,7 @@ class Lines:
         )
         names = next(csv.reader([line[: csv.field_size_limit()]], delimiter=self._separator))
         limits.check(len(names), limits.COLUMNS, "columns")
-        return list(map(fold, names))
+        return names
 
     def parse(self, block: bytes) -> tuple[list[Any], int]:
         """The named columns of one of the `blocks`, and how many of its lines were no row."""

@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 from fedxai_core.codec import Floats, Ints
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.offer import Slots
-from fedxai_core.schema import fold
-from fedxai_core.tables.catalogue import Catalogue
+from fedxai_core.tables.catalogue import Catalogue, places_of
 from fedxai_core.tables.cells import Cells
 
 # From this share of the slots on, the owner is told to raise them.
@@ -63,10 +62,7 @@ def _read(catalogue: Catalogue, block: Sequence[Cells]) -> _Piece:
     strange = np.zeros(len(values), np.int64)
     for place, (column, cells) in enumerate(zip(catalogue.columns, block, strict=False)):
         values[place] = read = column.read(cells)
-        if column.levels:
-            strange[place] = (read == len(column.levels)).sum()
-        elif (doubtful := np.isnan(read) & ~cells.absent).any():
-            strange[place] = (doubtful & cells.unparsed(column.local)).sum()
+        strange[place] = cells.strange(column.local, read).sum()
     return _Piece(values if kept.all() else values[:, kept], persons, anonymous, strange)
 
 
@@ -138,9 +134,7 @@ def _parquet_blocks(file: Any, names: Sequence[str]) -> Iterator[list[Any]]:
     import pyarrow.parquet
 
     parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**16)
-    stored = {fold(name): name for name in parquet.schema_arrow.names}
-    for name in names:
-        require(fold(name) in stored, f"the data has no column {name!r}")
-    wanted = [stored[fold(name)] for name in names]
+    stored = parquet.schema_arrow.names
+    wanted = [stored[place] for place in places_of(names, stored)]
     for batch in parquet.iter_batches(2**15, columns=sorted(set(wanted)), use_threads=False):
         yield [batch[name] for name in wanted]

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedxai_core.codec import Bools, Floats
 from fedxai_core.derived import values_of
@@ -49,27 +48,16 @@ class Table:
         return fold(name) in self._cells
 
     def __getitem__(self, name: str) -> Cells:
-        self.require([name])
+        self.require_for_owner([name])
         return self._cells[fold(name)]
 
-    def require(self, names: Iterable[str]) -> None:
-        """The message may reach other parties, so it repeats no name from the file."""
-        if absent := [repr(name) for name in names if name not in self]:
-            raise FedxaiError(f"the data has no column {', '.join(absent)}")
-
-    def require_for_owner(self, names: Sequence[str]) -> None:
-        """`require`, with a message that says what the file does have."""
-        try:
-            self.require(names)
-        except FedxaiError as error:
-            absent = next(name for name in names if name not in self)
-            near = difflib.get_close_matches(absent, self.columns, 12, 0)
+    def require_for_owner(self, names: Iterable[str]) -> None:
+        """Refuses names that it lacks, with a message that says which it has."""
+        if absent := [name for name in names if name not in self]:
+            near = difflib.get_close_matches(absent[0], self.columns, 12, 0)
             more = ", ..." if len(near) < len(self.columns) else ""
-            has = ", ".join(map(repr, near))
-            raise FedxaiError(f"{error}: {self.source} has {has}{more}") from None
-
-    def check(self, schema: Schema) -> None:
-        self.require(column.name for column in sources_of(schema.columns))
+            lacks, has = (", ".join(map(repr, part)) for part in (absent, near))
+            raise FedxaiError(f"the data has no column {lacks}: {self.source} has {has}{more}")
 
     def read(self, column: Column) -> Floats:
         """Every row's value, as in `Rows.x`. The column may be derived."""
@@ -77,7 +65,7 @@ class Table:
 
     def rows(self, schema: Schema) -> tuple[Rows, Bools]:
         """The rows that `Schema.usable` passes, and which of the table's those are."""
-        self.check(schema)
+        self.require_for_owner(column.name for column in sources_of(schema.columns))
         y, exposure = self.read(schema.target), self.exposure(schema)
         kept = schema.usable(y, exposure)
         exposure = None if exposure is None else exposure[kept]
@@ -85,7 +73,7 @@ class Table:
 
     def inputs(self, schema: Schema) -> Floats:
         """Every row, laid out like `Rows.x`. The target need not be there."""
-        self.require(column.name for column in sources_of(schema.inputs))
+        self.require_for_owner(column.name for column in sources_of(schema.inputs))
         return self._matrix(schema.inputs, np.ones(len(self), bool))
 
     def exposure(self, schema: Schema) -> Floats | None:
@@ -99,9 +87,6 @@ class Table:
         for place, column in enumerate(columns):
             x[:, place] = self.read(column)[kept]
         return x
-
-    def labels(self, column: str) -> NDArray[np.uint64]:
-        return self[column].labels()
 
     def take(self, which: Indices) -> "Table":
         columns = {name: self[name][which] for name in self.columns}

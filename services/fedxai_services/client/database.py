@@ -12,10 +12,9 @@ from typing import Any
 import sqlalchemy
 
 from fedxai_core import limits
-from fedxai_core.errors import FedxaiError, require
-from fedxai_core.schema import fold
+from fedxai_core.errors import FedxaiError
 from fedxai_core.tables import ReadOptions, Table
-from fedxai_core.tables.catalogue import Catalogue
+from fedxai_core.tables.catalogue import Catalogue, places_of
 from fedxai_core.tables.cells import Cells, joined
 from fedxai_core.tables.files.layout import assemble
 from fedxai_core.tables.load import Loaded, load_blocks
@@ -102,11 +101,7 @@ def _blocks(
 
 def load_database(database: Database, catalogue: Catalogue) -> Loaded:
     with _result(database) as result:
-        names = list(map(fold, result.keys()))
-        for name in catalogue.sources:
-            require(names.count(fold(name)) == 1, f"the query needs one column {name!r}")
-        places = [names.index(fold(name)) for name in catalogue.sources]
-        read = catalogue.read
+        places, read = places_of(catalogue.sources, result.keys()), catalogue.read
         return load_blocks(catalogue, _blocks(result, places, read.decimal, read.dates))
 
 

@@ -123,9 +123,9 @@ def _deal(persons: Ints, count: int, exact: bool) -> Ints:
     """Each row's client. A person's rows stay together. An exact run deals evenly, and alike every
     time. A private run draws each person's client on its own, so that nobody moves another."""
     size = persons.max(initial=0) + 1
-    if exact:
-        return np.random.default_rng(0).permutation(size)[persons] % count
-    return np.random.default_rng().integers(count, size=size)[persons]
+    random = np.random.default_rng(0 if exact else None)
+    clients: Ints = random.permutation(size) % count if exact else random.integers(count, size=size)
+    return clients[persons]
 
 
 def _as_read(table: Table, columns: Sequence[Column], person: str | None) -> dict[Column, Floats]:

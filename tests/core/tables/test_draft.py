@@ -162,3 +162,15 @@ def test_an_input_that_is_blank_wherever_there_is_a_target_is_left_out():
 def test_duplicate_rows_are_noticed():
     twice = {"x": noise(0)[:60], "y": noise(1)[:60]}
     assert warnings(**twice)[0].startswith("60 rows of 120 are duplicates")
+
+
+def test_numbers_that_may_be_a_spreadsheets_dates_are_pointed_out():
+    assert "may be dates" in draft_schema([table(admitted=45_000 + noise(2).round())]).notes[0]
+    assert not draft_schema([table(income=900 * noise(2))]).notes
+
+
+@pytest.mark.parametrize("last", [["2024-01-31"], [None], [f"remark {n}" for n in range(ROWS)]])
+def test_a_last_column_that_cannot_be_a_target_is_passed_over(last):
+    rows = table()
+    columns = {"x": rows["x"], "y": rows["y"], "last": table(last=last)["last"]}
+    assert draft_schema([Table(columns)]).target == "y"

@@ -1,5 +1,6 @@
 import bz2
 import gzip
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -117,7 +118,7 @@ def test_parquet(tmp_path):
     pyarrow.parquet.write_table(pa.table(columns), tmp_path / "rows")
     table = read_table(tmp_path / "rows")
     assert_clean(table)
-    assert len(set(table.labels("id"))) == 3
+    assert len(set(table["id"].labels())) == 3
     pyarrow.parquet.write_table(pa.table({"a": pa.nulls(limits.ROWS + 1)}), tmp_path / "long")
     with pytest.raises(FedxaiError, match="10,000,001 rows is over the limit"):
         read_table(tmp_path / "long")
@@ -238,3 +239,28 @@ def test_a_row_of_units_is_left_out(read, units):
 def test_a_first_row_with_gaps_is_no_row_of_units(read, row):
     header, body = CLEAN.split("\n", 1)
     assert len(read(f"{header}\n{row}\n{body * 2}")) == 7
+
+
+USUAL_LINES = {
+    "x,seen,y": "{n}.5,0{n}/03/2024,{m}",
+    "x;seen;y": "{n},5;1{n}/03/2024;{n},{m}",
+    ",x,y": "{m},{n},é{n}",
+    "x  seen y": "{n}  03/1{n}/2024 {m}",
+    "x\ty": "a{n}\tb, c",
+}
+PARTS = ["0,5", "0.5", "1,234", "13/03/2024", "03/13/2024", "Jane", "'", '"', *",,;;\t| é"]
+
+
+@given(st.sampled_from(list(USUAL_LINES)), st.lists(st.sampled_from(PARTS)), st.integers(0, 60))
+def test_one_line_changes_no_other_row_unless_there_is_a_message(read, header, parts, place):
+    def rows(table):
+        cells = [table[name] for name in table.columns]
+        days = [np.nan_to_num(column.read(Column("d", date=True))).tolist() for column in cells]
+        return set(zip(*(column.texts() for column in cells), *days, strict=True))
+
+    lines = [USUAL_LINES[header].format(n=n % 9 + 1, m=100 + n) for n in range(60)]
+    before = read("\n".join([header, *lines]))
+    assert not before.doubts
+    with suppress(FedxaiError):
+        after = read("\n".join([header, *lines[:place], "".join(parts), *lines[place:]]))
+        assert after.doubts or (after.columns == before.columns and rows(after) >= rows(before))

@@ -45,10 +45,9 @@ def test_a_table_without_rows_or_without_values_fits_a_schema(read):
     assert_array_equal(read("y,c,n\n1,,\n").rows(SCHEMA)[0].x, [[NAN, NAN]])
 
 
-def test_a_missing_column_is_named_without_showing_the_others(read):
-    with pytest.raises(FedxaiError) as refusal:
-        read("y,c,hiv status\n1,2,3\n").check(SCHEMA)
-    assert str(refusal.value) == "the data has no column 'n'"
+def test_a_missing_column_is_named_beside_those_that_are_there(read):
+    with pytest.raises(FedxaiError, match="has no column 'n': .* has .*'nn'"):
+        read("y,c,nn\n1,2,3\n").rows(SCHEMA)
 
 
 @given(st.lists(CELLS, min_size=1, max_size=4), CELLS, st.sampled_from(";\t"))
@@ -89,7 +88,7 @@ def test_the_quick_path_agrees_with_reading_each_cell_alone(read, cells, mark):
 
 def test_labels_tell_persons_apart_and_never_change(read):
     ids = ["Ann", " ANN", "Bo", "7", "7.0", "12345678901234567890", "12345678901234567891"]
-    labels = read("who,y\n" + "".join(f"{who},1\n" for who in ids)).labels("Who").tolist()
+    labels = read("who,y\n" + "".join(f"{who},1\n" for who in ids))["Who"].labels().tolist()
     assert [labels.index(label) for label in labels] == [0, 0, 2, 3, 3, 5, 6]
     assert (labels[0], labels[3]) == (11957940740637538957, 0x401C000000000000)
 
@@ -101,7 +100,7 @@ def test_a_written_table_reads_the_same_again(read, cells, mark):
     write_text(table, text := io.StringIO())
     again = read(text.getvalue(), decimal=mark)
     assert_array_equal(again["b"].numbers, table["b"].numbers)
-    assert_array_equal(again.labels("b"), table.labels("b"))
+    assert_array_equal(again["b"].labels(), table["b"].labels())
 
 
 def test_a_long_column_of_words_reads_as_each_cell_does():

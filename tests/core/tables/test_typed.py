@@ -59,7 +59,7 @@ def test_a_warehouses_types_keep_their_meaning(tmp_path):
     }
     pyarrow.parquet.write_table(pa.table(columns), tmp_path / "rows")
     table = read_table(tmp_path / "rows")
-    assert len(set(table.labels("token"))) == len(set(table.labels("id"))) == 2
+    assert len(set(table["token"].labels())) == len(set(table["id"].labels())) == 2
     for name in ("single", "decimal"):
         assert_array_equal(table.read(Column(name, missing=("999.9",))), [36.6, NAN])
     assert table.read(Column("wait")).tolist() == [3, 0.5]
@@ -125,3 +125,20 @@ def test_labels_that_are_bands_are_levels(tmp_path):
     bands = {"sex": {1: "<65", 2: "65+"}}
     pyreadstat.write_sav(SURVEY, tmp_path / "survey", variable_value_labels=bands)
     assert draft_schema([read_table(tmp_path / "survey")]).schema.inputs[0].levels == ("65+", "<65")
+
+
+def test_a_stray_cell_far_down_an_opendocument_sheet(tmp_path):
+    def row(*cells, times=1):
+        start = f'<table:table-row table:number-rows-repeated="{times}">'
+        return start + "".join(cells) + "</table:table-row>"
+
+    name = '<table:table-cell office:value-type="string" office:string-value="a"/>'
+    one = '<table:table-cell office:value-type="float" office:value="1"/>'
+    gap = '<table:table-cell table:number-columns-repeated="300"/>'
+    rows = row(name) + row(one, times=1500) + row(gap, times=10**6) + row(gap, one)
+    with zipfile.ZipFile(tmp_path / "stray", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="s">{rows}</table:table>')
+    # Every cell up to the last would take 10 GB.
+    assert np.nansum(read_table(tmp_path / "stray")["a"].numbers) == 1500

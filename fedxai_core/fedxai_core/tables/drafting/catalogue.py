@@ -69,11 +69,11 @@ def dialect_of(table: Table) -> Dialect:
 
 def catalogue_for_file(table: Table, person: str | None) -> tuple[Catalogue, list[str]]:
     """`draft_catalogue` for what `read_table` gave, provided that a client reads the file alike."""
-    file = shlex.quote(table.source)
+    file, why = shlex.quote(table.source), "".join(f" ({note})" for note in table.notes[:3])
     refusal = FedxaiError(
         f"a client reads Parquet, or text with one row on each line, and {table.source} needs more "
-        f"than that. Run `fedxai data convert {file} --out rows.csv`, with any options that you "
-        "gave here to read it, and draft the catalogue of rows.csv"
+        f"than that{why}. Run `fedxai data convert {file} --out rows.csv`, with any options that "
+        "you gave here to read it, and draft the catalogue of rows.csv"
     )
     try:
         read = dialect_of(table)

@@ -100,6 +100,12 @@ class Profile:
         return [c for c in held if varies and codes.near(c).sum() <= min(5, held[c] // 10)]
 
     @property
+    def may_count_days(self) -> bool:
+        """Whether its numbers are what a spreadsheet stores for dates from 1990 to 2040."""
+        within = self.counts[(self.values > 32_874) & (self.values < 51_136)].sum()
+        return bool(within > 0.95 * self.known and len(self.values) > self.few)
+
+    @property
     def no_dates(self) -> list[str]:
         """The dates for no value that it holds, such as 9999-12-31."""
         days = self.cells.read(_AS_DATE)

@@ -10,7 +10,7 @@ from fedxai_core.formats import plural
 from fedxai_core.offer import Kind
 from fedxai_core.schema import Column, fold
 from fedxai_core.tables.cells import Cells, spellings_of
-from fedxai_core.tables.dates import NO_DATES
+from fedxai_core.tables.dates import DAY_COUNTS, NO_DATES
 from fedxai_core.tables.drafting.kinds import Candidates, Profile, Unusable
 
 # A private draft lists these in every column, since one cell must not decide what is listed.
@@ -129,6 +129,8 @@ class ColumnList:
             # Noise could hide a rare 1, and leave a range from 0 to 0.
             bounds = 0.0, 1.0
         column = Column(name, missing=(*markers, *codes), bounds=bounds, date=kind == "date")
+        if kind == "number" and profile.may_count_days:
+            self.notes.append(f"{name}: taken as numbers, but they may be dates. {DAY_COUNTS}")
         if (strange := profile.cells.unparsed(column)).any():
             self.notes.append(
                 f"{name}: text such as {profile.cells.text(int(strange.argmax()))!r} is no {kind}, "

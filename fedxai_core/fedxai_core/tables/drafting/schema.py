@@ -1,6 +1,7 @@
 """Proposes a job's schema from rows that are at hand. No bounds come from the rows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,14 +49,21 @@ def column_for(name: str, cells: Cells, *, category: bool = False) -> Column:
     column = Column(name, missing=profile.markers)
     words = cells.unparsed(column).any() and not profile.is_numeric
     category |= cells.kind == "category"
-    if not (words or category or profile.is_padded or _are_codes(profile)):
+    if not (words or category or profile.is_padded or (profile.text.any() and profile.is_code)):
         return column
     levels = common_levels(profile.levels, np.arange(len(cells)), 1)[: limits.LEVELS]
     return Column(name, in_order(levels), missing=profile.markers)
 
 
-def _are_codes(profile: Profile) -> bool:
-    return bool(profile.text.any()) and profile.is_code
+def _last_usable(table: Table) -> str:
+    """So that a last column of dates, remarks or blanks does not get the table refused."""
+    for name in reversed(table.columns):
+        with suppress(Unusable):
+            kind = (profile := Profile(name, table[name])).kind(wanted=True)
+            ColumnList(np.arange(len(table)), profile.few).add(profile, kind)
+            if kind != "date":
+                return name
+    return table.columns[-1]
 
 
 def _add_target(listing: ColumnList, profile: Profile, outcome: Outcome | None) -> tuple[str, ...]:
@@ -90,10 +98,10 @@ def draft_schema(
     person: str | None = None,
     threshold: Threshold | None = None,
 ) -> Draft:
-    """`target` is a name or a derived column, and defaults to the last column. `inputs` default to
-    all others that are usable, and those under `also` are drafted in any case. `person` names the
-    person column. A level needs `ROW_FLOOR` persons, or else to pass `threshold`."""
-    target = tables[0].columns[-1] if target is None else target
+    """`target` is a name or a derived column, and defaults to the last usable column. `inputs`
+    default to all other usable ones, and those under `also` are drafted in any case. `person` names
+    the person column. A level needs `ROW_FLOOR` persons, or else to pass `threshold`."""
+    target = _last_usable(tables[0]) if target is None else target
     require(sum(map(len, tables)), f"{tables[0].source} has no rows")
     plain = target if isinstance(target, str) else ""
     special = [name for name in (plain, exposure, person) if name]

@@ -49,6 +49,9 @@ def read_text(data: bytes, source: str, options: ReadOptions, form: str = "text"
         head = (["", *head[0]], *head[1:])
     width = _width(head[header - 1] if header else None, [r for r in head[header:] if filled(r)])
     names, above = names_in(head, header, width), ends[header - 1] if header else 0
+    # A name may break over a few lines, but not over many.
+    start = ends[header - 2] if header > 1 else 0
+    require(above - start < 20, f"line {start + 1} opens a quote that takes in a row")
     body = memoryview(data)[len("".join(lines[:above]).encode()) :]
     columns, line_of, notes = _body(body, separator, width, above, options.skip_ragged)
     del body, data

@@ -56,15 +56,20 @@ def read_parquet(file: BinaryIO, source: str, options: ReadOptions) -> Table:
 
 
 _XLSX_CELL = re.compile(rb'(?<= r=")([A-Z]{1,3})(\d+)(?="[^>]*[^/>]>|">)')
+_ODS_GAP = re.compile(
+    rb'(?<=number-rows-repeated=")\d{4,}(?="[^>]*(/>|>(<(?![^>]*value)[^>]*/>)*</table:table-row>))'
+)
 
 
 def _without_gaps(file: BinaryIO) -> BinaryIO:
-    """An xlsx file with its rows moved up: the reader holds every cell between A1 and the last,
+    """An xlsx or ods file with its rows moved up: the reader holds every cell up to the last,
     so one stray cell far down would cost gigabytes. Lines that may be a header keep their place."""
     with zipfile.ZipFile(file) as book, zipfile.ZipFile(copy := io.BytesIO(), "w") as packed:
         for name in book.namelist():
             part = book.read(name)
-            if name.startswith("xl/worksheets/") and (cells := _XLSX_CELL.findall(part)):
+            if name == "content.xml":
+                part = _ODS_GAP.sub(b"1000", part)
+            elif name.startswith("xl/worksheets/") and (cells := _XLSX_CELL.findall(part)):
                 letters, lines = map(set, zip(*cells, strict=True))
                 widths = (sum((c - 64) * 26**n for n, c in enumerate(t[::-1])) for t in letters)
                 limits.check(max(widths), limits.COLUMNS, "columns")
