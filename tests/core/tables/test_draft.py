@@ -6,7 +6,9 @@ import pytest
 from fedxai_core.errors import FedxaiError
 from fedxai_core.schema import Column
 from fedxai_core.tables import Table, draft_schema, findings
+from fedxai_core.tables.catalogue import Dialect
 from fedxai_core.tables.cells import Cells
+from fedxai_core.tables.drafting.catalogue import draft_catalogue
 
 ROWS = 120
 
@@ -174,3 +176,9 @@ def test_a_last_column_that_cannot_be_a_target_is_passed_over(last):
     rows = table()
     columns = {"x": rows["x"], "y": rows["y"], "last": table(last=last)["last"]}
     assert draft_schema([Table(columns)]).target == "y"
+
+
+def test_a_catalogue_lists_both_no_and_yes_however_rare():
+    rows = table(dialysis=[1] * 3 + [0] * ROWS, smoker=["Yes"] * 3 + ["No"] * ROWS)
+    columns = draft_catalogue(rows, None, Dialect())[0].columns
+    assert [column.levels for column in columns[1:3]] == [("0", "1"), ("No", "yes")]

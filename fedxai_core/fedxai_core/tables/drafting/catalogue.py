@@ -13,7 +13,7 @@ from fedxai_core.errors import FedxaiError, require
 from fedxai_core.schema import fold
 from fedxai_core.tables.catalogue import Catalogue, CatalogueColumn, Dialect, round_figure
 from fedxai_core.tables.drafting.kinds import Profile, Unusable
-from fedxai_core.tables.drafting.levels import ColumnList, common_levels, yes_no_levels
+from fedxai_core.tables.drafting.levels import ColumnList, yes_no_levels
 from fedxai_core.tables.findings import duplicates, repeated_ids
 from fedxai_core.tables.load import Loaded, load_blocks, load_file
 from fedxai_core.tables.persons import persons_of
@@ -36,8 +36,7 @@ def draft_catalogue(table: Table, person: str | None, read: Dialect) -> tuple[Ca
                 kind = (profile := Profile(name, table[name][kept])).kind()
                 # As a category, 0 and 1 make a yes-or-no target at every site.
                 if kind == "number" and yes_no_levels(profile):
-                    both = len(common_levels(profile.levels, persons[kept], OFFER_FLOOR)) == 2
-                    kind = "category" if both else kind
+                    kind = "category"
                 listing.add(profile, kind)
             except Unusable as reason:
                 listing.leave_out(name, reason)

@@ -68,7 +68,7 @@ class ColumnList:
             self.ids.append(name)
 
     def add(self, profile: Profile, kind: Kind) -> None:
-        if kind == "category":
+        if kind == "category" and not yes_no_levels(profile):
             levels = set(map(level_key, common_levels(profile.levels, self._persons, self._floor)))
             listed = np.array(
                 [level_key(text) in levels for text in profile.levels.spellings] + [False]
@@ -85,10 +85,8 @@ class ColumnList:
     def columns(self, room: float = np.inf, whole: str = "") -> list[Column]:
         """At most `room` features in all, for which no level of the column `whole` is cut."""
         categories = [profile for profile, kind in self.chosen if kind == "category"]
-        # No and yes come from a fixed list, so a threshold is not paid for them.
-        pairs = {
-            p: list(pair) for p in categories if self._threshold and (pair := yes_no_levels(p))
-        }
+        # No and yes come from a fixed list, so both are listed however rare, and nothing is paid.
+        pairs = {p: self._spelt(p, pair) for p in categories if (pair := yes_no_levels(p))}
         categories = [profile for profile in categories if profile not in pairs]
         numbers = [profile for profile, kind in self.chosen if kind == "number"]
         levels = [profile.levels for profile in categories]
@@ -110,6 +108,14 @@ class ColumnList:
                 cut = limits.LEVELS if profile.name == whole else most
                 columns.append(self._column(profile, kind, found, cut))
         return columns
+
+    def _spelt(self, profile: Profile, pair: Sequence[str]) -> list[str]:
+        """As the rows commonly spell them, unless that would have to be paid for."""
+        common = (
+            [] if self._threshold else common_levels(profile.levels, self._persons, self._floor)
+        )
+        spelt = {fold(level): level for level in common}
+        return [spelt.get(level, level) for level in pair]
 
     def _column(self, profile: Profile, kind: Kind, found: list[str], most: int) -> Column:
         name, markers = profile.name, FIXED_MARKERS if self._threshold else profile.markers
