@@ -13,6 +13,7 @@ import grpc
 from fedxai.errors import NoSuchJob, NotAllowed, Unreachable
 from fedxai.progress import Progress, follow, say
 from fedxai.status import Client, Job, Plan, Served, status_of
+from fedxai_core.choices.survey import Survey, survey
 from fedxai_core.codec import from_json
 from fedxai_core.errors import FedxaiError
 from fedxai_core.model.file import Model, decode_model
@@ -21,7 +22,6 @@ from fedxai_core.schema import Schema
 from fedxai_core.spec import JobSpec
 from fedxai_core.study.evaluation import Evaluation
 from fedxai_core.study.summary import Summary
-from fedxai_core.survey import Survey, survey
 from fedxai_services.config import CallerConfig, load
 from fedxai_services.job_options import JobOptions, Names, job_spec, offers_of
 from fedxai_services.network.remote import Remote

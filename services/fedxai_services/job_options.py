@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import msgspec
 from msgspec.structs import replace
 
+from fedxai_core.choices.filter_text import parse_filter
+from fedxai_core.choices.formula_text import with_derived
+from fedxai_core.choices.survey import Survey, survey
 from fedxai_core.codec import from_json
-from fedxai_core.conditions import parse_filter
 from fedxai_core.errors import FedxaiError, require
-from fedxai_core.formulas import with_derived
 from fedxai_core.offer import Offer, OfferedColumn
 from fedxai_core.schema import Column, Outcome, Schema, fold, sources_of
 from fedxai_core.spec import JobSpec
-from fedxai_core.survey import Survey, survey
 from fedxai_services.config import convert, read_yaml
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from fedxai_core.choices.formula_text import formula_of, with_derived
 from fedxai_core.codec import from_json, to_json
 from fedxai_core.derived import values_of
 from fedxai_core.errors import FedxaiError
-from fedxai_core.formulas import formula_of, with_derived
 from fedxai_core.learning.base import Context, run_local
 from fedxai_core.learning.job import learn
 from fedxai_core.model.file import decode_model, encode_model

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from fedxai_core.choices.formula_text import formula_of
 from fedxai_core.explain.additive_listing import additive_sections
 from fedxai_core.explain.blocks import Formula, RuleText, Section, lines
 from fedxai_core.explain.effects import global_importance
 from fedxai_core.explain.rule_listing import rule_sections
 from fedxai_core.explain.summary import summary
-from fedxai_core.formulas import formula_of
 from fedxai_core.model.additive import Additive
 from fedxai_core.model.file import Model
 from fedxai_core.model.rules import RuleBase

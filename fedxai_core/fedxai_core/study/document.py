@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import ClassVar
 
+from fedxai_core.choices.formula_text import formula_of
 from fedxai_core.codec import Value, to_json
 from fedxai_core.errors import require
 from fedxai_core.explain.blocks import Section, lines
@@ -14,7 +15,6 @@ from fedxai_core.explain.summary import guarantee_text
 from fedxai_core.explain.wording import filter_text, level_names
 from fedxai_core.filters import Comparison
 from fedxai_core.formats import figure, fixed, write_csv
-from fedxai_core.formulas import formula_of
 from fedxai_core.learning.steps.leakage import Z
 from fedxai_core.model.file import Estimate, Privacy
 from fedxai_core.schema import Column, Schema

@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
+from fedxai_core.choices.formula_text import with_derived
 from fedxai_core.errors import FedxaiError, require
 from fedxai_core.formats import plural
-from fedxai_core.formulas import with_derived
 from fedxai_core.offer import OfferedColumn
 from fedxai_core.schema import Column, Schema, fold, sources_of
 from fedxai_core.spec import JobSpec

@@ -5,15 +5,15 @@ from typing import TypedDict
 
 import msgspec
 
+from fedxai_core.choices.formula_text import with_derived
+from fedxai_core.choices.survey import survey
 from fedxai_core.errors import require
-from fedxai_core.formulas import with_derived
 from fedxai_core.model.file import Model
 from fedxai_core.offer import Offer
 from fedxai_core.schema import Column, Schema, fold
 from fedxai_core.spec import JobSpec
 from fedxai_core.studies import DESCRIBE_EPSILON, EVALUATE_EPSILON, NO_TARGET, Study
 from fedxai_core.study.evaluate import joint_schema
-from fedxai_core.survey import survey
 from fedxai_services.job_options import (
     JobOptions,
     Names,

@@ -3,8 +3,8 @@
 import numpy as np
 from msgspec.structs import replace
 
+from fedxai_core.choices.formula_text import with_derived
 from fedxai_core.explain.wording import value_text
-from fedxai_core.formulas import with_derived
 from fedxai_core.model.additive import Additive, Axis, Term
 from fedxai_core.model.features import Extra, Features, Range
 from fedxai_core.model.file import Model, Privacy

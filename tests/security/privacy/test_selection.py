@@ -4,9 +4,9 @@ import msgspec
 import numpy as np
 import pytest
 
+from fedxai_core.choices.formula_text import with_derived
 from fedxai_core.codec import pack
 from fedxai_core.filters import Comparison
-from fedxai_core.formulas import with_derived
 from fedxai_core.queries.study import Bins, LossSums, Scored, Subgroups, Tabulate
 from fedxai_core.schema import Column, Schema
 from fedxai_core.spec import JobSpec

@@ -1,8 +1,8 @@
 import pytest
 
+from fedxai_core.choices.survey import survey
 from fedxai_core.errors import FedxaiError
 from fedxai_core.offer import Offer, OfferedColumn
-from fedxai_core.survey import survey
 
 
 def number(**settings):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedxai_core.conditions import parse_filter
+from fedxai_core.choices.filter_text import parse_filter
 from fedxai_core.errors import FedxaiError
 from fedxai_core.filters import Comparison
 from fedxai_core.offer import Offer, OfferedColumn
