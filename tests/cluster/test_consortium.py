@@ -43,7 +43,6 @@ def test_training_jobs_predict_as_well_as_simulate(new_release, data_dir, tmp_pa
         file.write_text("\n".join([header, *lines[number::4], ""]))
         data = "--data", file, "--each-row-is-a-person", *["--allow-exact"] * (name != "west")
         run(*FEDXAI, "join", "homes", name, *address, *data, "--helm", "--dir", tmp_path / name)
-        give_ca(sites[name], tmp_path / name)
         fill_volume(sites[name], file)
     # The cluster has no load balancer. Its first roster lists the coordinator alone.
     install(hub, tmp_path / "hub", "--set=aggregator.service.type=ClusterIP")
@@ -53,7 +52,8 @@ def test_training_jobs_predict_as_well_as_simulate(new_release, data_dir, tmp_pa
     for name, site in sites.items():
         roster = tmp_path / "hub/homes.roster.json"
         run(*FEDXAI, "roster", "accept", roster, *agreed, "--dir", tmp_path / name)
-        install(site, tmp_path / name)
+        ca = (f"--set-file={file}={tmp_path / name / 'ca' / file}" for file in ("ca.crt", "ca.key"))
+        install(site, tmp_path / name, *ca)
 
     north = sites["north"]
     doctor = north.pod("client-north"), "fedxai", "doctor"
@@ -89,6 +89,7 @@ def test_training_jobs_predict_as_well_as_simulate(new_release, data_dir, tmp_pa
     values.write_text(values.read_text().replace("allowExact: false", "allowExact: true"))
     install(sites["west"], tmp_path / "west")
     eventually(lambda: "policy reloaded" in sites["west"].log("client-west"))
+    assert sites["west"].secret("ca", "tls.crt") == (tmp_path / "west/ca/ca.crt").read_bytes()
     hub.kubectl("delete", "trainingjob", "exact")
     hub.train("exact", exact=True, holdout=0)
     in_pods, simulated = errors("exact", "--exact", "--holdout=0")
