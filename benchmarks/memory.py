@@ -16,7 +16,8 @@ from fedxai_services.simulation.local import LocalFederation
 
 # A vector is one double for each value of the sum, as weights are held and sent to clients.
 VECTOR = 8 * limits.VALUES
-_NETWORK = NetworkOptions(widths=(4093, 4090), rounds=3, local_steps=1, sampling_rate=1e-3)
+# It leaves room for the few features that scaling adds, such as a logarithm.
+_NETWORK = NetworkOptions(widths=(4091, 4088), rounds=3, local_steps=1, sampling_rate=1e-3)
 SPEC = JobSpec(sample_schema(), "fedavg", exact=True, network=_NETWORK)
 WEIGHTS = weight_count(layer_shapes(SPEC.schema.width, _NETWORK.widths))
 
@@ -68,7 +69,7 @@ def run(quick: bool = False) -> str:
     header = "Clients", "Idle", "Peak in two rounds", "Peak after a restart"
     return f"""## The aggregator's memory
 
-An exact `fedavg` job trains {WEIGHTS:,} weights over mTLS with 4 MiB messages. A vector is 2^24
+An exact `fedavg` job trains {WEIGHTS / 1e6:.1f} million weights over mTLS with 4 MiB messages. A vector is 2^24
 doubles, 128 MiB: each round sends one to every client, and gets half of one back. A peak is the
 kernel's high-water mark, in vectors above idle. The one after the restart covers the rest of the
 job: training, evaluation, and writing and fetching the model file.

@@ -164,7 +164,7 @@ def test_twenty_clients_that_each_die_one_round_in_twenty_finish_inside_epsilon(
 
 
 def test_the_largest_sum_goes_through_grpc_in_under_four_vectors(launcher, tmp_path):
-    assert limits.VALUES - 16 < memory.WEIGHTS <= limits.VALUES
+    assert 0.998 * limits.VALUES < memory.WEIGHTS <= limits.VALUES
     with Rig(launcher, tmp_path, soak.sample_clients(3)) as rig:
         rig.start_all()
         spec = replace(memory.SPEC, holdout=0, network=replace(memory.SPEC.network, rounds=2))

@@ -25,7 +25,8 @@ def both_sides(*points):
     return [(party, at, when, nth) for party, at, nth in points for when in ("before", "after")]
 
 
-# A ledger's first write in a job reserves, and its next ones charge.
+# A ledger's first write in a job reserves, and its next ones charge. It calls `keep` twice at its
+# start, and then for the holdout's secret.
 POINTS = [
     *both_sides(
         ("aggregator", f"{STORE}.submit", 1),
@@ -35,7 +36,7 @@ POINTS = [
         ("aggregator", f"{STORE}.end", 1),
         ("c1", f"{LEDGER}._append", 1),
         ("c1", f"{LEDGER}._append", 2),
-        ("c1", f"{LEDGER}.keep", 2),
+        ("c1", f"{LEDGER}.keep", 3),
     ),
     ("aggregator", "fedxai_services.storage.signed_log.seal", "after", 3),
     ("aggregator", "fedxai_services.aggregator.tally:Tally.add", "after", 11),

@@ -190,7 +190,8 @@ def test_an_old_ledger_is_charged_what_was_spent_since(rig):
     assert (rig.entries("c1")[-1].kind, rig.entries("c1")[-1].standing.spent) == ("restore", spent)
     rig.start("c1")
     rig.train(PRIVATE, "third")
-    assert rig.entries("c1")[-1].standing == rig.entries("c0")[-1].standing
+    restored, other = (rig.entries(name)[-1].standing for name in ("c1", "c0"))
+    assert restored == replace(other, settings=restored.settings)  # each client keys its digest
     rig.clients.remove("c1")  # its books lack the second job's single charges
 
 

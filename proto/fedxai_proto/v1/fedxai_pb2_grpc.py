@@ -261,7 +261,7 @@ class JobsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetModel(self, request, context):
-        """The model file. With no name, that of the job that succeeded last.
+        """The model file, or a study's figures. With no name, the newest model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

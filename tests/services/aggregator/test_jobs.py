@@ -123,7 +123,7 @@ def test_refusals_name_the_client_and_cost_nothing(tmp_path):
         for spec, why in [
             (EXACT, "allowExact"),
             (replace(PRIVATE, epsilon=6), "0% of the budget used, 2 default jobs left"),
-            (replace(PRIVATE, schema=other), "no column 'absent'"),
+            (replace(PRIVATE, schema=other), "'absent' is not on offer"),
         ]:
             job = run_job(federation, spec)
             assert job.phase == "failed" and job.error[:2] in clients and why in job.error
