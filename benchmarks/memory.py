@@ -69,10 +69,10 @@ def run(quick: bool = False) -> str:
     header = "Clients", "Idle", "Peak in two rounds", "Peak after a restart"
     return f"""## The aggregator's memory
 
-An exact `fedavg` job trains {WEIGHTS / 1e6:.1f} million weights over mTLS with 4 MiB messages. A vector is 2^24
-doubles, 128 MiB: each round sends one to every client, and gets half of one back. A peak is the
-kernel's high-water mark, in vectors above idle. The one after the restart covers the rest of the
-job: training, evaluation, and writing and fetching the model file.
+An exact `fedavg` job trains {WEIGHTS / 1e6:.1f} million weights over mTLS with 4 MiB messages.
+A vector is 2^24 doubles, 128 MiB: each round sends one to every client, and gets half of one back.
+A peak is the kernel's high-water mark, in vectors above idle. The one after the restart
+covers the rest of the job: training, evaluation, and writing and fetching the model file.
 
 {table(header, map(_measure, (3,) if quick else (3, 10)))}"""
 

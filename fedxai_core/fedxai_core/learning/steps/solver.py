@@ -16,7 +16,7 @@ and Ullman 2020). Between measurements, `tracking` corrects H and pools the grad
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from msgspec.structs import replace
@@ -121,10 +121,6 @@ class Solver:
         """The model as it stands, for a query."""
         whitening = self._whitening if self.noise else None
         return replace(self._iterate, weights=self.weights, whitening=whitening)
-
-    def branch(self, design: Design, parents: Sequence[int]) -> None:
-        """The groups of `design` start from their `parents`. The next step must measure Grams."""
-        self.rebase(design, self.weights[:, list(parents)], self._whitening)
 
     def rebase(self, design: Design, weights: Floats, whitening: Floats) -> None:
         """Goes on from `weights` of other columns. `whitening` is guessed to make the first of them
