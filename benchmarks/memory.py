@@ -3,23 +3,35 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.federations import memory
+import numpy as np
+
+from benchmarks.federations import POLICY, memory
 from benchmarks.harness import show, table
-from benchmarks.soak import records, sample_clients
+from benchmarks.soak import records
 from fedxai_core import limits
 from fedxai_core.model.file import decode_model
 from fedxai_core.model.network import layer_shapes, weight_count
 from fedxai_core.spec import JobSpec, NetworkOptions
-from fedxai_core.tables.sample import sample_schema
+from fedxai_core.tables.sample import sample_schema, sample_table
 from fedxai_security.audit.log import Released
-from fedxai_services.simulation.local import LocalFederation
+from fedxai_services.simulation.local import LocalFederation, Settings
+from fedxai_services.simulation.sites import write_site
 
 # A vector is one double for each value of the sum, as weights are held and sent to clients.
 VECTOR = 8 * limits.VALUES
 # It leaves room for the few features that scaling adds, such as a logarithm.
-_NETWORK = NetworkOptions(widths=(4091, 4088), rounds=3, local_steps=1, sampling_rate=1e-3)
+_NETWORK = NetworkOptions(widths=(4091, 4088), rounds=3, local_steps=1, sampling_rate=0.05)
 SPEC = JobSpec(sample_schema(), "fedavg", exact=True, network=_NETWORK)
 WEIGHTS = weight_count(layer_shapes(SPEC.schema.width, _NETWORK.widths))
+
+
+def small_clients(folder: Path, count: int) -> dict[str, Settings]:
+    """A hundred rows each, since every row that passes through such a network takes long."""
+    tables = {f"c{site}": sample_table(site, count).take(np.arange(100)) for site in range(count)}
+    return {
+        name: {"data": write_site(folder, name, rows, SPEC.schema.columns), "policy": POLICY}
+        for name, rows in tables.items()
+    }
 
 
 def _peak(federation: LocalFederation, idle: int) -> float:
@@ -53,7 +65,7 @@ def idle_memory(federation: LocalFederation) -> int:
 def _measure(clients: int) -> tuple[object, ...]:
     with (
         TemporaryDirectory() as folder,
-        LocalFederation(Path(folder), sample_clients(clients)) as federation,
+        LocalFederation(Path(folder), small_clients(Path(folder), clients)) as federation,
     ):
         federation.start_all()
         idle = idle_memory(federation)

@@ -165,7 +165,7 @@ def test_twenty_clients_that_each_die_one_round_in_twenty_finish_inside_epsilon(
 
 def test_the_largest_sum_goes_through_grpc_in_under_four_vectors(launcher, tmp_path):
     assert 0.998 * limits.VALUES < memory.WEIGHTS <= limits.VALUES
-    with Rig(launcher, tmp_path, soak.sample_clients(3)) as rig:
+    with Rig(launcher, tmp_path, memory.small_clients(tmp_path, 3)) as rig:
         rig.start_all()
         spec = replace(memory.SPEC, holdout=0, network=replace(memory.SPEC.network, rounds=2))
         assert 2.5 < memory.peak_of_job(rig, spec, memory.idle_memory(rig)) < 4
