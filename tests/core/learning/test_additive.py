@@ -19,8 +19,8 @@ from tests.security.privacy.asked import SCHEMAS, ordinary_rows
 MODES = pytest.mark.parametrize("exact", [True, False], ids=["exact", "private"])
 
 
-def fitted(schema, rows, exact, asked=None, holdout=0.0):
-    rng, asked = np.random.default_rng(0), [] if asked is None else asked
+def fitted(schema, rows, exact, asked=None, holdout=0.0, seed=0):
+    rng, asked = np.random.default_rng(seed), [] if asked is None else asked
     spec = JobSpec(schema, "additive", exact=exact, holdout=holdout)
     if exact:
         return run_local(learn(spec, Context()), [rows])
@@ -88,15 +88,18 @@ def test_a_declared_trend_holds_everywhere_though_the_rows_say_otherwise(exact, 
 
 def test_censored_follow_up_gives_rates_that_are_not_too_high():
     """Follow-up ends with the event, so those who had one were followed for less long."""
-    rng = np.random.default_rng(7)
-    x = rng.normal(size=(6000, 3))
-    rates = 0.02 * np.exp(x[:, 0] + x[:, 1] / 2)
-    times = rng.exponential(1 / rates)
-    rows = Rows(x, 1.0 * (times < 12), exposure=times.clip(max=12))
+    rng, found = np.random.default_rng(7), []
     schema = Schema(Column("y"), numbers(3).inputs, "amount", Column("years"))
-    ratios = fitted(schema, rows, exact=False).predictor.predict(x) / rates
-    assert np.median(ratios[rates > 0.1]) == pytest.approx(1, abs=0.15)
-    assert ratios @ (rates * rows.exposure) == pytest.approx(rows.y.sum(), rel=0.07)
+    for seed in range(3):  # the noise on one job's total has a deviation of about 3%
+        x = rng.normal(size=(6000, 3))
+        rates = 0.02 * np.exp(x[:, 0] + x[:, 1] / 2)
+        times = rng.exponential(1 / rates)
+        rows = Rows(x, 1.0 * (times < 12), exposure=times.clip(max=12))
+        predicted = fitted(schema, rows, exact=False, seed=seed).predictor.predict(x)
+        high = np.median((predicted / rates)[rates > 0.1])
+        found.append((high, predicted @ rows.exposure / rows.y.sum()))
+    high, total = np.mean(found, axis=0)
+    assert high == pytest.approx(1, abs=0.15) and total == pytest.approx(1, abs=0.07)
 
 
 def test_a_trend_needs_additive_and_an_ordered_outcome():

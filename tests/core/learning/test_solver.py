@@ -14,6 +14,7 @@ from fedxai_core.schema import Column, Rows, Schema
 from fedxai_core.spec import JobSpec, RuleOptions
 from fedxai_core.tables.drafting.schema import column_for
 from fedxai_core.tables.memory import table_of
+from fedxai_security.audit.rehearsal import rehearse
 from tests.security.privacy.asked import SCHEMAS, ordinary_rows
 
 FAMILIES = {
@@ -114,3 +115,21 @@ def test_tracking_corrects_a_curvature_on_which_plain_steps_would_diverge():
 
 def test_tracking_pools_the_noise_of_its_rounds():
     assert descend(np.ones(400), 0.1, 10, np.random.default_rng(3)) < 0.1 / 2
+
+
+def test_noise_that_hides_the_curvature_does_not_make_a_step_leap():
+    rng = np.random.default_rng(6)
+    x = rng.normal(size=(6000, 3))
+    times = rng.exponential(1 / (0.02 * np.exp(x[:, 0] + x[:, 1] / 2)))
+    rows = Rows(x, 1.0 * (times < 12), exposure=times.clip(max=12))
+    schema = Schema(Column("y"), tuple(map(Column, "abc")), "amount", Column("years"))
+    # One draw in some hundreds takes the tracked curvature near 0. This is such a draw.
+    state = (unlucky := np.random.default_rng(0)).bit_generator.state
+    state["state"]["state"] = 0x74122E2058141861F67E6352F4E4A80B
+    unlucky.bit_generator.state = state
+
+    def add_noise(total, scale):
+        return total + unlucky.normal(0, scale, len(total)).astype(np.int64)
+
+    model = rehearse(JobSpec(schema, holdout=0), rows, add_noise=add_noise)
+    assert model.predictor.predict(x) @ rows.exposure == pytest.approx(rows.y.sum(), rel=0.2)

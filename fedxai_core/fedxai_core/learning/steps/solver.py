@@ -88,6 +88,7 @@ class Solver:
         self._whitening, self._whitens = np.eye(design.size), True
         self._tracker, self._tracked = Tracker(*self.weights.shape), self.weights
         self._steps = 0
+        self._measured: list[Floats] = []
         shape, sizes = np.ones(design.size - 1), np.array([target.spread**2 / 4])
         self._shrunk = Prior(0 * shape.astype(int), shape, sizes, np.zeros((0, design.size)))
         self._last: tuple[float, Floats] | None = None
@@ -156,7 +157,7 @@ class Solver:
         clip, radius = self._iterate.clip * grown, self._iterate.radius * grown
         self._iterate = replace(self._iterate, clip=clip, radius=radius)
         # The weights are near the optimum already, so the shortest stride is skipped.
-        self._steps, self._last, self.converged = 1, None, False
+        self._steps, self._last, self.converged, self._measured = 1, None, False, []
 
     def step(
         self,
@@ -310,7 +311,11 @@ class Solver:
         self.likelihood = Likelihood(precision, apply(precision, self.weights) + pull)
         self._tracked, step = self.weights, estimate(self.likelihood) - self.weights
         if self.loss.outcome != "number":
-            moves = np.einsum("ogi,ogi->og", step @ back.T, apply(slopes, step)) / self.rows
+            # Noise can take the tracked curvature near 0, so the last measured one counts too.
+            grams = [tracker.curvature, *([] if query.gram_share else self._measured)]
+            white = step @ back.T
+            moves = np.max([(white * apply(gram, white)).sum(axis=-1) for gram in grams], axis=0)
+            moves /= self.rows
             step /= np.sqrt(np.maximum(1, moves / _NOISED_STRIDE**2))[..., None]
         self.weights = self.weights + step
         if not self.loss.categorical:
@@ -319,6 +324,8 @@ class Solver:
         if change is not None:
             self._whitening = self._whitening @ change
             tracker.transform(change)
+        if query.gram_share:
+            self._measured = [tracker.curvature.copy()]
         self.inverses = np.linalg.inv(tracker.curvature.mean(axis=0))
 
     def _next_clip(self, lengths: Lengths, noise: float, left: float) -> float:
