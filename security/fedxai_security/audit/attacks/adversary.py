@@ -7,6 +7,7 @@ import numpy as np
 
 from fedxai_core.codec import Floats
 from fedxai_core.queries.base import Block, Factors, Query, RowQuery
+from fedxai_core.queries.derivatives import Derivatives
 from fedxai_core.schema import Rows
 from fedxai_security.audit.attacks.pipeline import Observed
 from fedxai_security.audit.rehearsal import in_slots
@@ -66,6 +67,8 @@ class Adversary:
             residuals = [a - b for a, b in zip(sums.values, own, strict=True)]
             # Without noise every block is certain, so each gets the same say.
             exact = [float(np.linalg.norm(r)) or 1.0 for r in residuals]
+            if isinstance(query, Derivatives):
+                exact[-1] = np.inf  # a hash of the row, which would only mislead a search
             deviations = sums.noise if sensitivity else exact
             self._rounds.append((query, bool(sensitivity), residuals, deviations))
 
