@@ -1,7 +1,7 @@
 """What users have stored opens whole in every later release.
 
-The archive holds what format version 1 wrote for two jobs on generated rows. Never regenerate it:
-a new version adds an archive of its own.
+Each archive holds what one format version wrote for a few jobs on generated rows. Never regenerate
+one: a new version adds an archive of its own.
 """
 
 import tarfile
@@ -25,13 +25,17 @@ from fedxai_services.storage.store import Store
 from tests.security.harness import credentials
 
 
+def unpacked(version, folder):
+    with tarfile.open(Path(__file__).with_name(f"version-{version}.tar.xz")) as archive:
+        for member in archive:
+            (path := folder / member.name).parent.mkdir(exist_ok=True)
+            path.write_bytes(archive.extractfile(member).read())
+    return folder
+
+
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(Path(__file__).with_name("version-1.tar.xz")) as archive:
-        for member in archive:
-            (path := tmp_path / member.name).parent.mkdir(exist_ok=True)
-            path.write_bytes(archive.extractfile(member).read())
-    return tmp_path
+    return unpacked(1, tmp_path)
 
 
 @pytest.mark.parametrize(("name", "value"), [("rules", 1.568950435), ("network", 2.222381023)])
@@ -84,9 +88,25 @@ def test_the_job_store_keeps_its_jobs_models_and_log(stored):
         assert set(store.newest_receipts()) == {"c0", "c1", "c2"}
 
 
-def test_an_audit_bundle_still_verifies(stored):
-    folder = stored / "audit"
+def verified(folder):
     heads = {path.name: path.read_bytes() for path in folder.glob("*.head")}
     roster = load_roster(folder / "roster.yaml")
-    verdict = verify((folder / "log.bundle").read_bytes(), [roster], heads)
+    return verify((folder / "log.bundle").read_bytes(), [roster], heads)
+
+
+def test_an_audit_bundle_still_verifies(stored):
+    verdict = verified(stored / "audit")
     assert [job.name for job in verdict.jobs] == ["rules", "network"] and not verdict.unchecked
+
+
+def test_what_version_2_stored_opens_whole(tmp_path):
+    stored = unpacked(2, tmp_path)
+    values = {"rules": 0.645, "curves": 0.509516667, "network": 1.359193148}
+    with closing(Store(stored, None)) as store:
+        for name, value in values.items():
+            assert store.model(name) == (path := stored / f"{name}.json").read_bytes()
+            assert load_model(path).predict(np.array([[0.5, -1.0]])) == pytest.approx([value])
+    with opened(stored, Policy(allow_exact=True)) as ledger:
+        assert ledger.standing.spent == pytest.approx(0.733719382) and ledger.standing.exact_sums
+    verdict = verified(stored / "audit")
+    assert [job.name for job in verdict.jobs] == list(values) and not verdict.unchecked
