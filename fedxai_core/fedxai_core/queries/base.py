@@ -10,8 +10,8 @@ from fedxai_core.codec import Floats, Ints, Value
 from fedxai_core.parallel import added_up
 from fedxai_core.schema import Rows
 
-# Fits the cache, and is a multiple of the tile heights that BLAS kernels use.
-CHUNK_ROWS = 3072
+# Long enough to repay the calls on it, and a multiple of the tile heights that BLAS kernels use.
+CHUNK_ROWS = 6144
 # Up to this many products a row, one weighted count for each is quicker than matrix products.
 _FEW_PRODUCTS = 24
 

@@ -19,7 +19,7 @@ from fedxai_core.codec import Ints
 from fedxai_security.privacy import noise
 
 BATCH = 1024
-_DURING_A_JOB = 4 * BATCH
+_DURING_A_JOB = 2 * BATCH
 _MOST_AHEAD = 2**20
 _LONGEST_PAUSE = 0.004
 
@@ -65,9 +65,11 @@ class NoisePool:
             self._changed.notify()
 
     def job_closed(self) -> None:
-        """Stocks up for another job like the last."""
+        """Stocks up for another job like the last, so that none need be drawn while that runs."""
         with self._changed:
-            self._level = min(self._taken, _MOST_AHEAD)
+            self._level = (
+                min(self._taken * 3 // 2 + _DURING_A_JOB, _MOST_AHEAD) if self._taken else 0
+            )
             self._changed.notify()
 
     @contextmanager

@@ -53,7 +53,9 @@ def tables(schema, by_person):
     parts = [ordinary_rows(schema, count, rng) for count in (0, 1, CHUNK_ROWS, CHUNK_ROWS + 1)]
     for rows in *parts, hostile_rows(schema, 50, rng), parts[1][np.zeros(3000, int)]:
         persons = rng.integers(0, 500, len(rows)).astype(np.uint64) if by_person else None
-        yield slots_of(schema, Rows(rows.x, rows.y, None, rows.exposure, persons), 3100, 5)
+        yield slots_of(
+            schema, Rows(rows.x, rows.y, None, rows.exposure, persons), CHUNK_ROWS + 28, 5
+        )
 
 
 def differences(query, schema, by_person=False):

@@ -52,7 +52,9 @@ def moves(query, schema, sensitivity, rng):
     spec = JobSpec(schema, holdout=0.3, filter=comparisons)
 
     def total(rows, persons):
-        slots = slots_of(schema, joined(rows, persons=persons.astype(np.uint64)), 3100, MOST)
+        slots = slots_of(
+            schema, joined(rows, persons=persons.astype(np.uint64)), CHUNK_ROWS + 28, MOST
+        )
         return clipped_total(query, private_rows(slots, spec, bytes(32)), sensitivity)
 
     before = total(others, persons)
