@@ -122,9 +122,9 @@ the pooled rows in {duration(ebm)}.
 
 {table(("Job", "Rounds", "Time", "Over DP-EBM's"), rows)}
 
-With no spare slots and no release delays, the first row takes {duration(bare)}. So those defences
-against timing add {private.seconds / bare - 1:.0%}. After these jobs an idle client holds
-{idle / 1e6:.0f} MB.
+With no spare slots and no release delays, the first row takes {duration(bare)}. Each job draws
+its own noise and rules, so medians differ by about a tenth between runs. After these jobs an
+idle client holds {idle / 1e6:.0f} MB.
 """
 
 

@@ -79,11 +79,16 @@ def _message(purpose: Purpose, body: bytes) -> bytes:
     return b"fedxai/1/" + purpose.encode() + b"\0" + body
 
 
+@lru_cache(maxsize=4 * limits.CLIENTS)
+def _public_key(der: bytes) -> object:
+    return load_certificate(der).public_key()
+
+
 def check_signature(signed: Signed, purpose: Purpose) -> x509.Certificate:
     """Returns the certificate whose key signed. Who vouches for it is a matter for the roster."""
     certificate = load_certificate(signed.certificate)
     try:
-        key = certificate.public_key()
+        key = _public_key(signed.certificate)
         if not isinstance(key, ec.EllipticCurvePublicKey):
             raise InvalidSignature
         key.verify(signed.signature, _message(purpose, signed.body), _ECDSA)

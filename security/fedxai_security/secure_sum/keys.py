@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from fedxai_core import limits
 from fedxai_core.codec import Value, digest, pack, unpack
 from fedxai_core.errors import FedxaiError, require
-from fedxai_security.identity.roster import Credentials, Roster, Signed
+from fedxai_security.identity.roster import Credentials, Roster, Signed, check_signature
 from fedxai_security.secure_sum.masks import Pairing, Party, pairing
 
 KEY_SECONDS = 24 * 3600
@@ -61,6 +61,7 @@ class Cohort:
     digest: bytes
     parties: tuple[Party, ...]
     names: tuple[str, ...]
+    certificates: tuple[bytes, ...]
     roster: Roster
     until: float
 
@@ -96,7 +97,8 @@ class KeyRing:
         require(self.party in parties, "the cohort does not hold this client's live key")
         require(len({party.key for party in parties}) == len(parties), "two clients show one key")
         until = min(until for _, until in verified)
-        return Cohort(data, digest(data), parties, tuple(names), roster, until)
+        certificates = tuple(signed.certificate for signed in keys)
+        return Cohort(data, digest(data), parties, tuple(names), certificates, roster, until)
 
     def _known(self, peer: Party) -> _Agreed | None:
         agreed = self._agreed.get(peer.name)
@@ -129,11 +131,13 @@ class KeyRing:
         """Takes one signed capsule from each lower name, in order."""
         lower, own = cohort.parties[: cohort.parties.index(self.party)], self.party.digest
         require(len(capsules) == len(lower), "every lower name must send an ML-KEM ciphertext")
-        for peer, data in zip(lower, capsules, strict=True):
+        for peer, vouched, data in zip(lower, cohort.certificates, capsules, strict=False):
             what = f"the ML-KEM ciphertext of {peer.name!r}"
             signed = unpack(data, Signed, what)
-            signer = cohort.roster.verify(signed, "capsule", "client", now).identity
-            require(signer.name == peer.name, f"{what} was signed by {signer.name!r}")
+            certificate = check_signature(signed, "capsule")
+            if signed.certificate != vouched:  # it may have been renewed since the key was signed
+                signer = cohort.roster.identify(certificate, ["client"], now).identity
+                require(signer.name == peer.name, f"{what} was signed by {signer.name!r}")
             capsule = unpack(signed.body, Capsule, what)
             bound = (capsule.sender, capsule.receiver) == (peer.digest, own)
             require(bound, f"{what} was made for another client or other keys")

@@ -9,12 +9,11 @@ The stream is the AES-GCM encryption of zeros with the tag left off. That is cou
 """
 
 import hashlib
-import hmac
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives import hashes, hmac
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
@@ -38,13 +37,10 @@ class Party(NamedTuple):
 
 
 class Pairing(NamedTuple):
-    """What a client shares with one peer."""
+    """What a client shares with one peer. `keyed` is an HMAC under the pair's key, to be copied."""
 
-    key: bytes
+    keyed: hmac.HMAC
     adds: bool
-
-    def __repr__(self) -> str:
-        return f"Pairing(adds={self.adds})"
 
 
 def pairing(
@@ -58,15 +54,18 @@ def pairing(
     parties = b"".join(party.digest for party in sorted([own, peer]))
     label = b"fedxai/2/mask\0" + parties + hashlib.sha256(ciphertext).digest()
     key = HKDF(hashes.SHA256(), 32, salt=None, info=label).derive(kem_secret + secret)
-    return Pairing(key, own.name < peer.name)
+    return Pairing(hmac.HMAC(key, hashes.SHA256()), own.name < peer.name)
+
+
+def _stream(pair: Pairing, view_digest: bytes) -> AESGCM:
+    keyed = pair.keyed.copy()
+    keyed.update(view_digest)
+    return AESGCM(keyed.finalize())
 
 
 def mask(words: Words, pairs: Sequence[Pairing], view_digest: bytes) -> None:
     """Masks in place, modulo the word size."""
-    streams = [
-        (AESGCM(hmac.digest(key, view_digest, "sha256")), np.add if adds else np.subtract)
-        for key, adds in pairs
-    ]
+    streams = [(_stream(pair, view_digest), np.add if pair.adds else np.subtract) for pair in pairs]
     buffer = memoryview(bytearray(min(words.nbytes, _TILE_BYTES) + _TAG_BYTES))
     step = _TILE_BYTES // words.itemsize
     for number, start in enumerate(range(0, len(words), step)):

@@ -78,5 +78,4 @@ def test_masks_cancel_in_the_sum(dtype, size, seed):
 
 
 def test_secrets_stay_out_of_repr():
-    pair = pairing(A, B, SECRET, *KEM)
-    assert repr(pair.key)[2:-1] not in repr(pair)
+    assert "b'" not in repr(pairing(A, B, SECRET, *KEM))
