@@ -115,8 +115,8 @@ is refused when the rows are too few for its epsilon. DP-EBM
 ![Test error against epsilon](images/epsilon.png)
 
 At epsilon 3, on the larger tables and on generated ones of 10,000 rows with heavy tails. A model
-clips each input to its range, so the few rows beyond it, which `predict` names, decide the MSE where
-the target is linear in log-normal inputs.
+clips each input to its range, so the few rows beyond it, which `predict` names, decide the MSE
+where the target is linear in log-normal inputs.
 
 {_heavy_tails(min(runs, 5))}
 """
