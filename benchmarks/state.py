@@ -53,7 +53,9 @@ def _failover(federation: LocalFederation, fault: signal.Signals) -> float:
     stood_by = {name: federation.log(name).count("standing by") for name in ("aggregator", "other")}
     federation.start("other")
     await_log("other", "standing by", stood_by["other"])
+    led = federation.log("other").count("aggregator started")
     federation.kill("aggregator")
+    await_log("other", "aggregator started", led)
     federation.start("aggregator")
     await_log("aggregator", "standing by", stood_by["aggregator"])
     federation.wait_for_clients()
