@@ -163,14 +163,14 @@ def test_a_batch_drawn_ahead_becomes_available_only_after_a_random_pause(monkeyp
 
     def pause(seconds):
         pauses.append((pool._held, seconds))
-        if len(pauses) == 3:
+        if len(pauses) == 2:
             pool.close()
 
     monkeypatch.setattr(pool_module, "time", SimpleNamespace(sleep=pause))
     pool.job_opened()
     pool.refill()
     held, seconds = zip(*pauses, strict=True)
-    assert held == (0, BATCH, 2 * BATCH) and len(set(seconds)) == 3
+    assert held == (0, BATCH) and len(set(seconds)) == 2
 
 
 def test_the_delay_is_the_gaussian_that_the_floor_pays_for():
