@@ -9,7 +9,7 @@ from fedxai_core.model.designs import LocalLinear
 from fedxai_core.model.features import Features, Frame
 from fedxai_core.model.losses import Loss
 from fedxai_core.model.partitions import Partition
-from fedxai_core.model.premises import Premises
+from fedxai_core.model.premises import Condition, Premises
 from fedxai_core.queries.base import CHUNK_ROWS, Block, Factors, RowQuery
 from fedxai_core.queries.count import Count
 from fedxai_core.queries.derivatives import Iterate
@@ -210,6 +210,7 @@ def test_no_row_decides_whether_a_hostile_query_fails(kind):
 def test_peaks_that_the_processor_cannot_tell_apart_fail_on_no_row():
     frame = Frame(Features((0, 0, 0, 3), np.zeros(6)), np.ones(6), 0.0, 1.0)
     close = Partition(0.0, 1.0, 3, (5e-324,), missing=True)
-    design = LocalLinear(frame, Premises(frame.features, (close, close, close, None), ((),)))
+    rules = ((Condition(0, (0,)),),)  # a row's best set is looked up in each condition
+    design = LocalLinear(frame, Premises(frame.features, (close, close, close, None), rules))
     iterate = Iterate(design, Loss(), np.zeros((1, 1, 7)), np.ones(1), 1.0, np.eye(7))
     assert outcomes_of(CellGradients(Cells(iterate, (0,)), 1.0), SCHEMAS["number"]) == {"answered"}
